@@ -1,0 +1,1 @@
+"""What counts, and why. Pure: no AWS calls and no clock."""

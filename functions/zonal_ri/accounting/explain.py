@@ -1,0 +1,84 @@
+"""Why an RI or a pool is idle, and why an instance does or does not count."""
+
+from dataclasses import dataclass
+
+from zonal_ri.accounting.census import Census
+from zonal_ri.accounting.instances import ENDED, Instance
+from zonal_ri.accounting.pools import PoolKey
+
+
+@dataclass(frozen=True)
+class Detail:
+    id: str
+    about: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Explanation:
+    id: str
+    kind: str
+    summary: str
+    details: tuple[Detail, ...] = ()
+
+
+def explain(census: Census, subject: str) -> Explanation | None:
+    """None when the census holds nothing with that id."""
+    for verdict in census.verdicts:
+        if verdict.key and verdict.key.id == subject:
+            return Explanation(subject, "pool", _state(census, verdict.key), _details(census, verdict.key))
+        if verdict.ri.id == subject:
+            if verdict.reason or not verdict.key:
+                return Explanation(subject, "ri", f"Not counted: {verdict.reason}.")
+            summary = f"Counted in {verdict.key.id}. {_state(census, verdict.key)}"
+            return Explanation(subject, "ri", summary, _details(census, verdict.key))
+    return next((_explain_instance(census, i) for i in census.instances if i.id == subject), None)
+
+
+def _state(census: Census, key: PoolKey) -> str:
+    pool = census.offering(key)
+    counts = f"{pool.reserved} reserved, {pool.used} used, {pool.available} available"
+    if pool.available:
+        wanted = f"On-Demand {key.instance_type} in {key.zone}, {key.platform}, {key.tenancy} tenancy"
+        return f"{counts}. Only this fills a slot: {wanted}."
+    if pool.used > pool.reserved:
+        return f"{counts}. {pool.used - pool.reserved} of those used are beyond the RIs."
+    return f"{counts}."
+
+
+def _details(census: Census, key: PoolKey) -> tuple[Detail, ...]:
+    ris = [
+        Detail(v.ri.id, "RI", f"not counted: {v.reason}" if v.reason else f"reserves {v.ri.count}")
+        for v in census.verdicts
+        if v.key == key
+    ]
+    holders = [Detail(i.id, "counted", f"it is {i.state}") for i in census.holders.get(key, [])]
+    misses = [Detail(i.id, *miss) for i in census.instances if (miss := _near_miss(i, key))]
+    return (*ris, *holders, *misses)
+
+
+def _explain_instance(census: Census, instance: Instance) -> Explanation:
+    key = instance.pool
+    if key in census.pools and instance.billed:
+        return Explanation(instance.id, "instance", f"Counted in {key.id}. {_state(census, key)}")
+    reason = instance.why_no_slot() or "no Zonal RI that counts has its zone, type, platform and tenancy"
+    misses = (Detail(k.id, *miss) for k in census.pools if (miss := _near_miss(instance, k)))
+    return Explanation(instance.id, "instance", f"Not counted: {reason}.", tuple(misses))
+
+
+def _near_miss(instance: Instance, key: PoolKey) -> tuple[str, str] | None:
+    """The one thing that keeps the instance out of the pool, if there is only one."""
+    if instance.state in ENDED or instance.instance_type.split(".")[0] != key.instance_type.split(".")[0]:
+        return None
+    comparisons = (
+        ("zone", instance.zone, key.zone),
+        ("size", instance.instance_type, key.instance_type),
+        ("platform", instance.platform or instance.billed_as, key.platform),
+        ("tenancy", instance.tenancy, key.tenancy),
+        ("lifecycle", "on-demand" if instance.on_demand else instance.lifecycle, "on-demand"),
+        ("state", "running" if instance.billed else instance.state, "running"),
+    )
+    misses = [
+        (f"near miss on {on}", f"{has}, not {wanted}") for on, has, wanted in comparisons if has != wanted
+    ]
+    return misses[0] if len(misses) == 1 else None

@@ -1,0 +1,64 @@
+"""Whether an instance fills a slot."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from zonal_ri.accounting.pools import TENANCIES, PoolKey
+
+# No slash: EC2 refuses one in a tag key when instance metadata serves tags.
+CLAIM_TAG = "zonal-ri:claim"
+
+STARTED = frozenset({"pending", "running"})
+ENDED = frozenset({"shutting-down", "terminated"})
+
+# Both name what does not count, so that a value EC2 adds later can only under-offer.
+_NOT_BILLED = ENDED | {"stopping", "stopped"}
+_NOT_ON_DEMAND = {"spot": "Spot", "scheduled": "Scheduled", "capacity-block": "Capacity Block"}
+
+
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Instance:
+    id: str
+    zone: str
+    instance_type: str
+    tenancy: str
+    platform: str | None
+    billed_as: str
+    state: str
+    hibernating: bool
+    lifecycle: str | None
+    launched_at: datetime
+    token: str | None
+    cluster: str | None
+    nodepool: str | None
+    capacity_reservation: str | None
+
+    @property
+    def pool(self) -> PoolKey | None:
+        """The pool that it fills whenever it runs, if the account has such RIs."""
+        if self.platform is None or not self.on_demand or self.tenancy not in TENANCIES:
+            return None
+        return PoolKey(self.zone, self.instance_type, self.platform, self.tenancy)
+
+    @property
+    def on_demand(self) -> bool:
+        return self.lifecycle not in _NOT_ON_DEMAND
+
+    @property
+    def billed(self) -> bool:
+        return self.state not in _NOT_BILLED or (self.state == "stopping" and self.hibernating)
+
+    def fills(self, key: PoolKey) -> bool:
+        return self.billed and self.pool == key
+
+    def why_no_slot(self) -> str | None:
+        """Why it fills no slot whatever RIs the account owns, or None."""
+        if not self.on_demand:
+            return f"it is a {_NOT_ON_DEMAND[str(self.lifecycle)]} instance, and RIs cover only On-Demand"
+        if self.tenancy not in TENANCIES:
+            return f"its tenancy is {self.tenancy}, which no RI covers"
+        if self.platform is None:
+            return f"no RI platform is known for its billing code, {self.billed_as}"
+        if not self.billed:
+            return f"it is {self.state}"
+        return None

@@ -1,0 +1,95 @@
+"""A pool as a scheduler sees it."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+
+from zonal_ri.accounting.pools import Pool
+
+GENERATED_PREFIX = "zonal-ri-"
+
+
+@dataclass(frozen=True)
+class Usage:
+    """How many of a pool's instances one Karpenter NodePool owns, going by their tags."""
+
+    cluster: str | None
+    nodepool: str
+    instances: int
+
+    @property
+    def generated(self) -> bool:
+        return self.nodepool.startswith(GENERATED_PREFIX)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Offering:
+    pool_id: str
+    zone: str
+    zone_id: str | None
+    instance_type: str
+    platform: str
+    tenancy: str
+    reserved: int
+    withheld: int
+    used: int
+    claimed: int
+    available: int
+    stale: bool
+    observed_at: datetime
+    valid_until: datetime
+    next_expiry: datetime | None
+    idle_hourly_cost: float | None
+    usage: tuple[Usage, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Snapshot:
+    """Every pool at one moment, from the ledger or from a count of our own."""
+
+    offerings: tuple[Offering, ...]
+    # Pools whose RIs are gone. Their usage says which NodePools still have instances.
+    retired: tuple[Offering, ...] = ()
+    # Whether a pool's absence proves that the account has no such RIs.
+    complete: bool = True
+
+
+def offer(
+    pool: Pool,
+    *,
+    used: int,
+    claimed: int,
+    usage: tuple[Usage, ...],
+    observed_at: datetime,
+    valid_until: datetime,
+    now: datetime,
+) -> Offering:
+    stale = now >= valid_until
+    idle = max(0, pool.reserved - used)
+    return Offering(
+        pool_id=pool.key.id,
+        zone=pool.key.zone,
+        zone_id=pool.zone_id,
+        instance_type=pool.key.instance_type,
+        platform=pool.key.platform,
+        tenancy=pool.key.tenancy,
+        reserved=pool.reserved,
+        withheld=pool.withheld,
+        used=used,
+        claimed=claimed,
+        available=0 if stale else max(0, idle - claimed),
+        stale=stale,
+        observed_at=observed_at,
+        valid_until=valid_until,
+        next_expiry=pool.next_expiry,
+        idle_hourly_cost=None if pool.slot_cost is None else round(idle * pool.slot_cost, 6),
+        usage=usage,
+    )
+
+
+def usage_of(owners: Iterable[tuple[str | None, str | None]]) -> tuple[Usage, ...]:
+    """Tally (cluster, NodePool) pairs. Generated NodePools lead, since their caps depend on it."""
+    counts = Counter(owners)
+    usage = [Usage(cluster, nodepool, n) for (cluster, nodepool), n in counts.items() if nodepool]
+    return tuple(sorted(usage, key=lambda u: (not u.generated, u.cluster or "", u.nodepool)))

@@ -1,0 +1,40 @@
+"""A pool, and what its RIs say about it."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+from typing import NamedTuple
+
+TENANCIES = ("default", "dedicated")
+POOL_ID = re.compile(rf"[a-z0-9-]{{1,64}}/[a-z0-9.-]{{1,64}}/[a-z0-9-]{{1,64}}/({'|'.join(TENANCIES)})")
+
+
+class PoolKey(NamedTuple):
+    """The four things on which an instance must match an RI exactly."""
+
+    zone: str
+    instance_type: str
+    platform: str
+    tenancy: str
+
+    @property
+    def id(self) -> str:
+        """Safe to type in a shell, and the same however often the RIs are replaced."""
+        platform = re.sub(r"\W+", "-", self.platform.lower())
+        return f"{self.zone}/{self.instance_type}/{platform}/{self.tenancy}"
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The RI facts. With nothing reserved or withheld, the pool is retired."""
+
+    key: PoolKey
+    zone_id: str | None = None
+    reserved: int = 0
+    withheld: int = 0
+    next_expiry: datetime | None = None
+    slot_cost: float | None = None
+
+    @property
+    def retired(self) -> bool:
+        return not (self.reserved or self.withheld)
