@@ -1,0 +1,73 @@
+"""AWS clients, and their failures in words that a user can act on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import boto3
+from botocore import exceptions as boto
+from botocore.config import Config
+
+from zonal_ri.errors import AccessDeniedError, AwsError, ConfigurationError, UnavailableError
+
+# A scheduler would sooner launch without us than wait.
+IMPATIENT = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standard", "total_max_attempts": 2})
+PATIENT = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 3})
+
+_DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
+_BAD_CREDENTIALS = {
+    "AuthFailure",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidClientTokenId",
+    "InvalidSignatureException",
+    "RequestExpired",
+    "UnrecognizedClientException",
+}
+_THROTTLED = {"ProvisionedThroughputExceededException", "RequestLimitExceeded", "ThrottlingException"}
+
+
+def client(service: str, config: Config, *, region: str | None = None, session: Any = None) -> Any:
+    """A client on a session of its own, because boto3's default session is not thread-safe."""
+    with calling(service):
+        try:
+            session = session or boto3.Session()
+            return session.client(service, region_name=region, config=config)
+        except ValueError as error:  # how botocore reports a malformed endpoint or Region
+            raise ConfigurationError(f"bad AWS setting: {error}") from error
+
+
+@contextmanager
+def calling(action: str, table: str | None = None) -> Iterator[None]:
+    """Turn botocore's errors into ours. `action` is the IAM name of the call."""
+    try:
+        yield
+    except boto.NoRegionError as error:
+        raise ConfigurationError("no AWS Region: set AWS_DEFAULT_REGION, or one in your profile") from error
+    except boto.NoCredentialsError as error:
+        raise ConfigurationError(
+            "no AWS credentials: set AWS_PROFILE, or the access key variables"
+        ) from error
+    except (boto.ProfileNotFound, boto.PartialCredentialsError, boto.ConfigParseError) as error:
+        raise ConfigurationError(f"bad AWS setting: {error}") from error
+    except (boto.ConnectionError, boto.HTTPClientError) as error:
+        raise UnavailableError(f"{action}: {error}") from error
+    except boto.BotoCoreError as error:
+        raise AwsError(f"{action}: {' '.join(str(error).split())}") from error
+    except boto.ClientError as error:
+        raise _refusal(error, action, table) from error
+
+
+def _refusal(error: boto.ClientError, action: str, table: str | None) -> AwsError:
+    details = error.response.get("Error", {})
+    code, message = details.get("Code"), details.get("Message")
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+    if code in _DENIED:
+        where = f" on table {table}" if table else ""
+        return AccessDeniedError(f"access denied: the caller needs {action}{where}")
+    if code in _BAD_CREDENTIALS:
+        return ConfigurationError(f"AWS rejected the credentials ({code}): sign in again")
+    if code == "ResourceNotFoundException" and table:
+        return ConfigurationError(f"table {table} does not exist in this account and Region")
+    kind = UnavailableError if code in _THROTTLED or status >= 500 else AwsError
+    return kind(f"{action}: {code}: {message}")

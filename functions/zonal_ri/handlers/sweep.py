@@ -1,0 +1,50 @@
+"""Reads the RIs and recounts every pool. Any event is only a reason to do so."""
+
+from typing import Any
+
+from zonal_ri.accounting.offerings import Offering
+from zonal_ri.errors import ZonalRiError
+from zonal_ri.handlers.runtime import Runtime, current
+from zonal_ri.reconciler.sweep import sweep
+
+
+def handler(event: dict[str, Any], context: object) -> dict[str, Any]:
+    return handle(event, current(context))
+
+
+def handle(event: dict[str, Any], runtime: Runtime) -> dict[str, Any]:
+    # Someone who invokes a sweep by hand expects to see every age renewed.
+    scheduled = isinstance(event, dict) and event.get("detail-type") == "Scheduled Event"
+    try:
+        swept = sweep(runtime.reconciler, renew_all=not scheduled)
+    except ZonalRiError:
+        runtime.count({"Failures": 1})
+        raise
+
+    for warning in dict.fromkeys(swept.warnings):
+        runtime.logger.warning(warning)
+    for key, error in swept.failures.items():
+        runtime.logger.error("recount failed", pool_id=key.id, cause=str(error))
+    if runtime.reconciler.settings.pool_metrics:
+        for offering in swept.offerings:
+            runtime.count(_slots([offering]), pool=offering.pool_id)
+    if swept.failures:
+        runtime.count({"Failures": len(swept.failures)})
+        key, error = next(iter(swept.failures.items()))
+        raise type(error)(f"{len(swept.failures)} pool(s) not recounted; {key.id}: {error}")
+    if swept.complete:
+        runtime.count({"CompleteSweeps": 1, **_slots(swept.offerings)})
+    summary = {
+        "pools": len(swept.offerings),
+        "available": sum(offering.available for offering in swept.offerings),
+        "superseded": not swept.complete,
+    }
+    runtime.logger.info("swept", extra=summary)
+    return summary
+
+
+def _slots(offerings: list[Offering]) -> dict[str, int]:
+    return {
+        "ReservedSlots": sum(offering.reserved for offering in offerings),
+        "AvailableSlots": sum(offering.available for offering in offerings),
+    }

@@ -1,0 +1,1 @@
+"""EC2, and files exported from it, as the accounting model."""

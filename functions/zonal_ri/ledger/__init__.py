@@ -1,0 +1,1 @@
+"""The DynamoDB table: its item format, the reconciler's writes and the scheduler's client."""

@@ -1,0 +1,128 @@
+"""The reconciler's writes. Each carries the condition that stops it from going back in time."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from zonal_ri.accounting.evidence import Entry
+from zonal_ri.accounting.offerings import usage_of
+from zonal_ri.accounting.pools import Pool, PoolKey
+from zonal_ri.errors import LedgerFormatError
+from zonal_ri.ledger import items
+from zonal_ri.ledger.items import FORMAT, HEADER, Evidence, PoolItem
+from zonal_ri.ledger.table import Item, Table, assignments
+
+
+@dataclass(frozen=True)
+class Store:
+    table: Table
+
+    def evidence(self, key: PoolKey) -> Evidence | None:
+        return items.decode_evidence(self.table.get(items.evidence_key(key.id)))
+
+    def all_evidence(self) -> dict[str, Item]:
+        """By pool id, and undecoded, so that one damaged item fails only its own pool."""
+        return {item["sk"].removeprefix("pool#"): item for item in self.table.query(items.PRIVATE)}
+
+    def save_evidence(
+        self, key: PoolKey, basis: Evidence | None, entries: dict[str, Entry], now: int
+    ) -> tuple[bool, Evidence | None]:
+        """Write if `basis` is still current. Returns whether it was, and the evidence that now stands."""
+        packed = items.encode_entries(entries)
+        if len(packed) > items.MAX_EVIDENCE_BYTES:
+            self._expire(key)
+            raise LedgerFormatError(f"{key.id} has too many instances to track, so it is not offered")
+        # Seeded from the clock, so a pool that is collected and returns cannot reuse a version.
+        version = max(basis.version + 1 if basis else 1, now)
+        values = {"format": FORMAT, "version": version, "entries": packed}
+        outcome = self.table.update(
+            items.evidence_key(key.id),
+            f"SET {assignments(values)}",
+            "#version = :basis" if basis else "attribute_not_exists(#version)",
+            values | ({"basis": basis.version} if basis else {}),
+        )
+        if outcome.written:
+            return True, Evidence(version, entries)
+        return False, items.decode_evidence(outcome.item)
+
+    def publish(self, key: PoolKey, evidence: Evidence) -> PoolItem | None:
+        """Bring `used` up to this evidence. Returns the public item, which is then at least as new."""
+        holders = evidence.holders.values()
+        values = {
+            "version": evidence.version,
+            "used": len(holders),
+            "usage": items.encode_usage(usage_of((h.cluster, h.nodepool) for h in holders)),
+        }
+        outcome = self.table.update(
+            items.pool_key(key.id),
+            f"SET {assignments(values)}, #free = #reserved - :used",
+            "#format = :format AND #version < :version",
+            values | {"format": FORMAT},
+        )
+        return items.decode_pool(outcome.item) if outcome.item else None
+
+    def create(self, key: PoolKey, read_at: int) -> PoolItem:
+        """A pool starts out retired and stale. It is offered only once it is counted and renewed."""
+        values = {
+            "format": FORMAT,
+            "pool_id": key.id,
+            **key._asdict(),
+            **items.encode_facts(Pool(key)),
+            **dict.fromkeys(("used", "free", "version", "observed_at", "valid_until"), 0),
+            "usage": [],
+            "claims": {},
+            "retired_at": read_at,
+        }
+        outcome = self.table.update(
+            items.pool_key(key.id), f"SET {assignments(values)}", "attribute_not_exists(#format)", values
+        )
+        return items.decode_pool(outcome.item)
+
+    def renew(self, pool: Pool, read_at: int, valid_until: int, retired_at: int) -> PoolItem | None:
+        """RI facts are ordered by when their read began, not by `version`, so events cannot starve them."""
+        values = items.encode_facts(pool)
+        values |= {"observed_at": read_at, "valid_until": valid_until, "retired_at": retired_at}
+        outcome = self.table.update(
+            items.pool_key(pool.key.id),
+            f"SET {assignments(values)}, #free = :reserved - #used",
+            "#format = :format AND #version > :uncounted AND #observed_at <= :observed_at",
+            values | {"format": FORMAT, "uncounted": 0},
+        )
+        return items.decode_pool(outcome.item) if outcome.item else None
+
+    def collect(self, item: PoolItem) -> None:
+        """Delete a pool's two items, unless either has changed."""
+        pool_id, version = item.pool.key.id, {"version": item.version}
+        self.table.delete_together(
+            (items.pool_key(pool_id), "#observed_at = :observed_at", {"observed_at": item.observed_at}),
+            (items.evidence_key(pool_id), "#version = :version", version),
+        )
+
+    def announce(self, pools: Iterable[Pool], read_at: int) -> int | None:
+        """Record a read of the RIs. Returns since when every read has agreed, or None if a later one won.
+
+        A pool renewed since then need not be rewritten: any slower sweep that saw other facts is
+        older than the pool's `observed_at`, and `renew` refuses it.
+        """
+        digest = hashlib.sha256(repr(list(pools)).encode()).hexdigest()[:32]
+        values = {"format": FORMAT, "read_at": read_at, "digest": digest}
+        change = f"SET {assignments(values)}"
+        latest = "#format = :format AND #read_at <= :read_at"
+        outcome = self.table.update(HEADER, change, f"{latest} AND #digest = :digest", values)
+        if not outcome.written:
+            outcome = self.table.update(
+                HEADER,
+                f"{change}, #same_since = :read_at",
+                f"attribute_not_exists(#format) OR {latest}",
+                values,
+            )
+        return int(outcome.item["same_since"]) if outcome.written else None
+
+    def complete(self, read_at: int, valid_until: int) -> None:
+        values = {"swept_at": read_at, "valid_until": valid_until}
+        latest = "attribute_not_exists(#swept_at) OR #swept_at <= :swept_at"
+        self.table.update(HEADER, f"SET {assignments(values)}", latest, values)
+
+    def _expire(self, key: PoolKey) -> None:
+        public = items.pool_key(key.id)
+        self.table.update(public, "SET #valid_until = :never", "attribute_exists(#format)", {"never": 0})

@@ -1,0 +1,1 @@
+"""Keeps the ledger true: the recount, and the two things that prompt one."""
