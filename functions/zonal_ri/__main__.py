@@ -1,0 +1,3 @@
+from zonal_ri.cli import main
+
+main()

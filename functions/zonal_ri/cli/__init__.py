@@ -1,0 +1,43 @@
+"""The `zonal-ri` command. Each command has a module; those that need an extra import it when they run."""
+
+import sys
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from zonal_ri.cli import demo, explain, offerings, report, sandbox
+from zonal_ri.cli.output import note
+from zonal_ri.errors import ConfigurationError, InputError, ZonalRiError
+
+app = typer.Typer(
+    help="A live count of free EC2 Zonal Reserved Instance slots, for schedulers.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for command in (demo.demo, sandbox.sandbox, report.report, explain.explain, offerings.offerings):
+    app.command()(command)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(version("zonal-ri"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="zonal-ri")
+    except ZonalRiError as error:
+        note(f"error: {error}")
+        sys.exit(2 if isinstance(error, InputError | ConfigurationError) else 1)

@@ -1,0 +1,24 @@
+from datetime import UTC, datetime
+
+from zonal_ri.cli.options import Format, Output
+from zonal_ri.cli.output import print_json, print_table, say
+from zonal_ri.cli.sandbox import open_sandbox
+from zonal_ri.sandbox.clock import ManualClock
+
+
+def demo(output: Output = Format.TABLE) -> None:
+    """Watch the whole pipeline work, on embedded stand-ins. Needs no AWS account."""
+    clock = ManualClock(datetime.now(UTC).replace(microsecond=0))
+    with open_sandbox(clock) as aws:
+        from zonal_ri.sandbox.story import POOL, Story
+
+        steps = list(Story(aws, clock).steps())
+    if output is Format.JSON:
+        print_json({"steps": steps})
+        return
+    say(f"The ledger's count of {POOL.id}, after each step:")
+    say()
+    print_table(
+        [">Min", ">Reserved", ">Used", ">Claimed", ">Available", "What happened"],
+        ((s.minute, p.reserved, p.used, p.claimed, p.available, s.what) for s in steps for p in s.pools),
+    )

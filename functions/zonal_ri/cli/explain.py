@@ -1,0 +1,66 @@
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from zonal_ri.accounting import explain as accounting
+from zonal_ri.accounting.explain import Detail, Explanation
+from zonal_ri.accounting.instances import Instance
+from zonal_ri.accounting.pools import PoolKey
+from zonal_ri.cli.options import At, Files, Format, Output, Region, TableName
+from zonal_ri.cli.output import print_json, print_table, say, warn
+from zonal_ri.cli.sources import Sources
+from zonal_ri.errors import InputError, ZonalRiError
+from zonal_ri.inventory.ec2 import MAY_FILL_A_SLOT, Ec2
+
+
+def explain(
+    subject: Annotated[str, typer.Argument(metavar="ID", help="A pool, RI or instance id.")],
+    files: Files = None,
+    table: TableName = None,
+    at: At = None,
+    region: Region = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Say why an RI or pool is idle, or why an instance does or does not count."""
+    sources = Sources(files, table=table, at=at, region=region)
+    explanation = _from_census(sources, subject)
+    if output is Format.JSON:
+        print_json(explanation)
+        return
+    say(f"{explanation.id}: {explanation.summary}")
+    if explanation.details:
+        say()
+        print_table(["Id", "What", "Why"], ((d.id, d.about, d.reason) for d in explanation.details))
+
+
+def _from_census(sources: Sources, subject: str) -> Explanation:
+    explanation = accounting.explain(sources.census(partial(_relatives, subject)), subject)
+    if explanation is None:
+        where = "the files" if sources.offline else "this account and Region"
+        raise InputError(f"no pool, RI or instance {subject} in {where}; `zonal-ri report` lists the pools")
+    if explanation.kind == "pool" and sources.table and not sources.offline:
+        return replace(explanation, details=(*_ledger_view(sources, subject), *explanation.details))
+    return explanation
+
+
+def _relatives(subject: str, ec2: Ec2, keys: Collection[PoolKey]) -> dict[str, Instance]:
+    """Near misses can be of any size in the family, and may be stopped."""
+    about = [key for key in keys if key.id == subject] or keys
+    families = {f"{key.instance_type.split('.')[0]}.*" for key in about}
+    itself = ec2.look_up([subject] if subject.startswith("i-") else [])
+    return ec2.listing(families, states=(*MAY_FILL_A_SLOT, "stopped")) | itself
+
+
+def _ledger_view(sources: Sources, pool_id: str) -> list[Detail]:
+    try:
+        pool = next((p for p in sources.ledger.offerings() if p.pool_id == pool_id), None)
+    except ZonalRiError as error:
+        warn([f"the ledger was not read: {error}"])
+        return []
+    if pool is None:
+        return [Detail(str(sources.table), "ledger", "it does not list this pool")]
+    counts = f"{pool.used} used, {pool.claimed} claimed, {pool.available} available"
+    return [Detail(str(sources.table), "ledger", f"{counts}{', stale' if pool.stale else ''}")]

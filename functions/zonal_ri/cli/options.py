@@ -1,0 +1,47 @@
+"""Options that several commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from zonal_ri.errors import InputError
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="For people, or for programs.")]
+Files = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--file", "-f", metavar="PATH", help="AWS CLI or kubectl output: a file, a folder or -. Repeatable."
+    ),
+]
+TableName = Annotated[
+    str | None,
+    typer.Option("--table", envvar="ZONAL_RI_TABLE", metavar="NAME", help="The ledger's DynamoDB table."),
+]
+At = Annotated[
+    str | None,
+    typer.Option(
+        "--at", metavar="TIME", help="The clock for files: ISO 8601, in UTC unless it says otherwise."
+    ),
+]
+Region = Annotated[str | None, typer.Option("--region", metavar="NAME", help="Default: your AWS settings.")]
+Host = Annotated[str, typer.Option(help="The address to listen on.")]
+Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"{error.name} is not installed: add the {extra} extra, as in pip install '.[{extra}]'"
+        ) from error

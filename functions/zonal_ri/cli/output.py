@@ -1,0 +1,71 @@
+"""Tables, JSON and notes. Whatever comes from a user's tags or files is shown as text, never as markup."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from datetime import datetime
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.measure import Measurement
+from rich.table import Table
+from rich.text import Text
+
+from zonal_ri.accounting.times import HOURS_A_MONTH, iso
+
+_UNBOUNDED = 10_000
+
+
+def printable(value: object) -> str:
+    """With control characters spelled out, so that they cannot drive the terminal."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+
+
+def say(line: str = "") -> None:
+    print(printable(line))
+
+
+def note(line: str) -> None:
+    print(printable(line), file=sys.stderr, flush=True)
+
+
+def warn(lines: Iterable[str]) -> None:
+    for line in dict.fromkeys(lines):
+        note(f"warning: {line}")
+
+
+def print_json(value: object) -> None:
+    def plain(unknown: Any) -> object:
+        return iso(unknown) if isinstance(unknown, datetime) else asdict(unknown)
+
+    print(json.dumps(value, indent=2, default=plain))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """A header that starts with > is right-aligned. Only the last column wraps, so ids stay whole."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for header in headers:
+        table.add_column(header.lstrip(">"), justify="right" if header[:1] == ">" else "left", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text("-" if cell is None else printable(cell)) for cell in row))
+    console = Console()
+    whole = console.options.update(max_width=_UNBOUNDED)
+    needed = Measurement.get(console, whole, table).maximum
+    last = max((len(str(cell)) for cell in table.columns[-1].cells), default=0)
+    if console.is_terminal and needed - last + 30 <= console.width:
+        table.columns[-1].no_wrap, table.columns[-1].overflow = False, "fold"
+    else:
+        console.width = needed
+    with console.capture() as captured:
+        console.print(table)
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def hourly(dollars: float | None) -> str:
+    return "unknown" if dollars is None else f"{dollars:,.4f}"
+
+
+def per_hour_and_month(dollars: float) -> str:
+    return f"${dollars:,.4f} an hour (${dollars * HOURS_A_MONTH:,.0f} a month)"

@@ -1,0 +1,62 @@
+import os
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from zonal_ri.accounting.times import Clock
+from zonal_ri.cli.options import Format, Host, Output, Port, needs_extra
+from zonal_ri.cli.output import note, print_json, say
+from zonal_ri.cli.signals import stop_signal
+
+if TYPE_CHECKING:
+    from zonal_ri.sandbox.server import Sandbox
+
+
+@contextmanager
+def open_sandbox(clock: Clock, host: str = "127.0.0.1", port: int = 0) -> Iterator["Sandbox"]:
+    with needs_extra("demo"):
+        from zonal_ri.sandbox.server import Sandbox, isolate
+
+        isolate(os.environ, os.devnull)
+        with Sandbox(clock, host, port) as opened:
+            yield opened
+
+
+def sandbox(
+    host: Host = "127.0.0.1",
+    port: Port = 5566,
+    reconcile: Annotated[
+        bool, typer.Option("--reconcile", help="Also run the handlers here, to keep the ledger current.")
+    ] = False,
+    output: Output = Format.TABLE,
+) -> None:
+    """Serve local stand-ins for EC2, DynamoDB, SQS and EventBridge, until interrupted."""
+    with stop_signal() as stop, open_sandbox(lambda: datetime.now(UTC), host, port) as aws:
+        from zonal_ri.sandbox.account import populate
+        from zonal_ri.sandbox.pipeline import Pipeline
+        from zonal_ri.sandbox.server import client_environment
+
+        populate(aws.ec2)
+        if pipeline := Pipeline(aws) if reconcile else None:
+            pipeline.sweep()
+        if not host.startswith(("127.", "localhost")):
+            note(f"warning: anyone who can reach {host} can use the sandbox: it checks no credentials")
+        note("The sandbox is up; Ctrl-C stops it. To use it from another shell:")
+        if output is Format.JSON:
+            print_json(client_environment(aws.url))
+        else:
+            for name, value in client_environment(aws.url).items():
+                say(f"export {name}={value}")
+        print(end="", flush=True)
+
+        swept = time.monotonic()
+        while not stop.wait(0.5):
+            if pipeline:
+                pipeline.deliver()
+                if time.monotonic() - swept >= 60:
+                    swept = time.monotonic()
+                    pipeline.sweep()

@@ -1,0 +1,106 @@
+"""Where a command's facts come from: files, live EC2 or the ledger."""
+
+import os
+from collections.abc import Callable, Collection
+from datetime import UTC, datetime
+from functools import cached_property
+
+from zonal_ri import aws
+from zonal_ri.accounting.census import Census
+from zonal_ri.accounting.instances import Instance
+from zonal_ri.accounting.offerings import Snapshot
+from zonal_ri.accounting.pools import PoolKey
+from zonal_ri.accounting.reserved import judge, pools_of
+from zonal_ri.cli.output import note, warn
+from zonal_ri.errors import InputError
+from zonal_ri.inventory import exports
+from zonal_ri.inventory.ec2 import Ec2
+from zonal_ri.ledger.client import Ledger
+from zonal_ri.settings import read_settings
+
+Listing = Callable[[Ec2, Collection[PoolKey]], dict[str, Instance]]
+
+
+def pool_types(ec2: Ec2, keys: Collection[PoolKey]) -> dict[str, Instance]:
+    return ec2.listing({key.instance_type for key in keys})
+
+
+class Sources:
+    def __init__(
+        self,
+        files: list[str] | None = None,
+        *,
+        table: str | None = None,
+        at: str | None = None,
+        region: str | None = None,
+    ) -> None:
+        self.table, self.region = table, region
+        self.exports = exports.load(files or [])
+        warn(self.exports.warnings)
+        # Files that hold RIs are the whole truth, and nothing is then read from AWS.
+        self.offline = self.exports.has("ReservedInstances")
+        if at and not files:
+            raise InputError("--at sets the clock for files, and no -f was given")
+        self.now = _parse_time(at) if at else datetime.now(UTC)
+
+    @cached_property
+    def ledger(self) -> Ledger:
+        if not self.table:
+            raise InputError("no ledger table: pass --table, or set ZONAL_RI_TABLE")
+        return Ledger(self.table, client=aws.client("dynamodb", aws.IMPATIENT, region=self.region))
+
+    def snapshot(self) -> Snapshot:
+        return self.census().snapshot() if self.offline else self.ledger.snapshot()
+
+    def census(self, listing: Listing = pool_types) -> Census:
+        """From the files if they hold RIs, and else from live EC2, where `listing` picks the instances."""
+        settings = read_settings(os.environ)
+        source = self.exports if self.offline else self._live_ec2()
+        now = self.now if self.offline else datetime.now(UTC)
+        ris, modifications, zone_ids = source.reserved_instances(), source.modifications(), source.zone_ids()
+        verdicts = judge(ris, modifications, zone_ids, now=now, until=now, lag=settings.lag)
+        keys = {verdict.key for verdict in verdicts if verdict.key}
+        if isinstance(source, Ec2):
+            instances = list(listing(source, keys).values())
+        elif keys and not source.has("Reservations"):
+            raise InputError(
+                f"{source.documents['ReservedInstances'][0][0]}: RIs but no instance listing, so every slot "
+                "would look free: add the output of aws ec2 describe-instances --include-managed-resources"
+            )
+        else:
+            instances = source.instances()
+        pools = pools_of(verdicts, zone_ids)
+        census = Census(
+            verdicts=verdicts, pools=pools, instances=instances, now=now, max_age=settings.max_age
+        )
+        warn(_doubts(census))
+        return census
+
+    def _live_ec2(self) -> Ec2:
+        client = aws.client("ec2", aws.PATIENT, region=self.region)
+        if self.exports.has("Reservations"):
+            note("warning: the files hold no RIs, so their instances are ignored and live EC2 is read")
+        return Ec2(client)
+
+
+def _parse_time(text: str) -> datetime:
+    try:
+        time = datetime.fromisoformat(text)
+    except ValueError:
+        raise InputError(f"--at {text}: not an ISO 8601 time, such as 2026-07-01T12:00:00Z") from None
+    if not 1970 < time.year < 9000:
+        raise InputError(f"--at {text}: the year is out of range")
+    return time if time.tzinfo else time.replace(tzinfo=UTC)
+
+
+def _doubts(census: Census) -> list[str]:
+    doubts = [f"{i.id} is in no pool: {i.why_no_slot()}" for i in census.unknown_platforms()[:10]]
+    regions = {_region(instance.zone) for instance in census.instances}
+    unlisted = {_region(key.zone) for key in census.pools} - regions if regions else set()
+    return doubts + [
+        f"no listed instance is in {r}: is the listing from another Region?" for r in sorted(unlisted)
+    ]
+
+
+def _region(zone: str) -> str:
+    return "-".join(zone.split("-")[:3]).rstrip("abcdefghijklmnopqrstuvwxyz")

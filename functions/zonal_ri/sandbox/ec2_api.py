@@ -1,0 +1,113 @@
+"""The EC2 actions that the sandbox answers, with boto3's parameters and results."""
+
+from collections.abc import Callable
+from datetime import datetime, timedelta
+from fnmatch import fnmatchcase
+from itertools import count
+
+from botocore.exceptions import ClientError
+
+from zonal_ri.sandbox.ec2 import REGION, ZONE_IDS, Ec2Model, Record
+
+_FILTERS: dict[str, Callable[[Record], str]] = {
+    "availability-zone": lambda instance: instance["Placement"]["AvailabilityZone"],
+    "instance-id": lambda instance: instance["InstanceId"],
+    "instance-state-name": lambda instance: instance["State"]["Name"],
+    "instance-type": lambda instance: instance["InstanceType"],
+}
+
+
+def refusal(code: str, message: str = "refused by the sandbox") -> ClientError:
+    return ClientError({"Error": {"Code": code, "Message": message}}, "sandbox")
+
+
+class Ec2Api:
+    def __init__(self, model: Ec2Model) -> None:
+        self.model = model
+        # Hooks for faults: how many seconds a read trails by, and a chance to refuse any call.
+        self.lag: Callable[[], float] = lambda: 0
+        self.before: Callable[[str, Record], None] = lambda action, params: None
+        self.page_size = 1000
+        self.records_served = 0
+        self._cursors: dict[str, list[Record]] = {}
+        self._serial = count()
+
+    def call(self, action: str, params: Record) -> Record:
+        """`action` is boto3's name for it, such as describe_instances."""
+        self.before(action, params)
+        if (answer := getattr(self, f"_do_{action}", None)) is None:
+            raise refusal("InvalidAction", f"the sandbox does not answer {action}")
+        result: Record = answer(params)
+        return result
+
+    def _do_describe_instances(self, params: Record) -> Record:
+        token = params.get("NextToken")
+        matches = self._cursors[token] if token else self._matching(params)
+        size = min(params.get("MaxResults", self.page_size), self.page_size)
+        page = matches[:size]
+        self.records_served += len(page)
+        result: Record = {"Reservations": [{"Instances": [instance]} for instance in page]}
+        if matches[size:]:
+            result["NextToken"] = f"page-{next(self._serial)}"
+            self._cursors[result["NextToken"]] = matches[size:]
+        return result
+
+    def _matching(self, params: Record) -> list[Record]:
+        filters = {f["Name"]: set(f["Values"]) for f in params.get("Filters", [])}
+        if unknown := filters.keys() - _FILTERS.keys():
+            raise refusal("InvalidParameterValue", f"the sandbox has no filter {min(unknown)}")
+        if sum(map(len, filters.values())) > 200:
+            raise refusal("FilterLimitExceeded")
+        ids = params.get("InstanceIds") or filters.get("instance-id")
+        matches = list(self.model.instances.at(self._view(), ids and sorted(ids)))
+        if not params.get("IncludeManagedResources"):
+            matches = [i for i in matches if not i.get("Operator", {}).get("Managed")]
+        for name, values in filters.items():
+            read, globs = _FILTERS[name], [value for value in values if "*" in value]
+            matches = [i for i in matches if read(i) in values or any(fnmatchcase(read(i), g) for g in globs)]
+        return matches
+
+    def _do_describe_reserved_instances(self, params: Record) -> Record:
+        return {"ReservedInstances": list(self.model.ris.at(self._view()))}
+
+    def _do_describe_reserved_instances_modifications(self, params: Record) -> Record:
+        return {"ReservedInstancesModifications": list(self.model.modifications.at(self._view()))}
+
+    def _do_describe_availability_zones(self, params: Record) -> Record:
+        zones = [{"ZoneName": name, "ZoneId": ZONE_IDS[name], "RegionName": REGION} for name in ZONE_IDS]
+        return {"AvailabilityZones": zones}
+
+    def _do_run_instances(self, params: Record) -> Record:
+        placement = params.get("Placement", {})
+        ids = [
+            self.model.launch(
+                params.get("InstanceType", "m1.small"),
+                placement.get("AvailabilityZone", min(ZONE_IDS)),
+                tenancy=placement.get("Tenancy", "default"),
+                tags={t["Key"]: t["Value"] for s in params.get("TagSpecifications", []) for t in s["Tags"]},
+                InstanceLifecycle=params.get("InstanceMarketOptions", {}).get("MarketType"),
+            )
+            for _ in range(params["MaxCount"])
+        ]
+        return {"Instances": [self.model.instances[instance_id] for instance_id in ids]}
+
+    def _do_start_instances(self, params: Record) -> Record:
+        return self._each(params, self.model.start)
+
+    def _do_stop_instances(self, params: Record) -> Record:
+        return self._each(params, self.model.stop)
+
+    def _do_terminate_instances(self, params: Record) -> Record:
+        return self._each(params, self.model.terminate)
+
+    def _each(self, params: Record, change: Callable[[str], None]) -> Record:
+        live = self.model.instances.at(self.model.clock(), params["InstanceIds"])
+        known = {i["InstanceId"] for i in live if i["State"]["Name"] != "terminated"}
+        if unknown := set(params["InstanceIds"]) - known:
+            raise refusal("InvalidInstanceID.NotFound", f"no live instance {min(unknown)}")
+        for instance_id in known:
+            change(instance_id)
+        return {}
+
+    def _view(self) -> datetime:
+        return self.model.clock() - timedelta(seconds=self.lag())

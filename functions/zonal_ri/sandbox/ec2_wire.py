@@ -1,0 +1,43 @@
+"""EC2's query protocol. Replies are written here because moto's serializer is slow on large listings."""
+
+from collections.abc import Iterator
+from typing import Any
+from xml.sax.saxutils import escape
+
+from botocore import xform_name
+from botocore.exceptions import ClientError
+from moto.core.parse import PROTOCOL_PARSERS
+from moto.core.utils import get_service_model
+from werkzeug import Request, Response
+
+from zonal_ri.accounting.times import iso
+from zonal_ri.sandbox.ec2_api import Ec2Api
+
+
+def answer(api: Ec2Api, request: Request) -> Response:
+    action = request.values["Action"]
+    operation = get_service_model("ec2").operation_model(action)
+    parser: Any = PROTOCOL_PARSERS["ec2"]
+    try:
+        result = api.call(xform_name(action), parser(operation).parse({"values": request.values}))
+    except ClientError as error:
+        details = error.response["Error"]
+        fault = f"<Code>{details['Code']}</Code><Message>{escape(details['Message'])}</Message>"
+        return Response(f"<Response><Errors><Error>{fault}</Error></Errors></Response>", 400)
+    return Response("".join(_xml(f"{action}Response", operation.output_shape, result)), mimetype="text/xml")
+
+
+def _xml(tag: str, shape: Any, value: Any) -> Iterator[str]:
+    yield f"<{tag}>"
+    if shape.type_name == "structure":
+        for name, member in value.items():
+            if member is not None and (member_shape := shape.members.get(name)):
+                yield from _xml(member_shape.serialization.get("name", name), member_shape, member)
+    elif shape.type_name == "list":
+        for member in value:
+            yield from _xml("item", shape.member, member)
+    elif shape.type_name == "timestamp":
+        yield value if isinstance(value, str) else iso(value)
+    else:
+        yield str(value).lower() if isinstance(value, bool) else escape(str(value))
+    yield f"</{tag}>"

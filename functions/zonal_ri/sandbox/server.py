@@ -1,0 +1,104 @@
+"""One HTTP endpoint: EC2 from our model, and DynamoDB, SQS and EventBridge from moto."""
+
+import logging
+import re
+import socket
+from collections.abc import Iterable, MutableMapping
+from functools import cache
+from threading import Lock, Thread
+from typing import Any, Self
+
+import boto3
+from botocore.config import Config
+from moto.backends import get_backend
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
+
+from zonal_ri.accounting.times import Clock
+from zonal_ri.errors import InputError
+from zonal_ri.sandbox import ec2_wire
+from zonal_ri.sandbox.ec2 import REGION, Ec2Model
+from zonal_ri.sandbox.ec2_api import Ec2Api
+
+TABLE = "zonal-ri-sandbox"
+_MOTO_SERVICES: tuple[Any, ...] = ("dynamodb", "events", "sqs")
+
+
+def client_environment(url: str) -> dict[str, str]:
+    """The settings that aim any AWS tool at a sandbox."""
+    return {
+        "AWS_ENDPOINT_URL": url,
+        "AWS_DEFAULT_REGION": REGION,
+        "AWS_ACCESS_KEY_ID": "sandbox",
+        "AWS_SECRET_ACCESS_KEY": "sandbox",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "ZONAL_RI_TABLE": TABLE,
+    }
+
+
+def isolate(environment: MutableMapping[str, str], null_file: str) -> None:
+    """Put the user's AWS profile and credentials out of this process's reach."""
+    for name in [name for name in environment if name.startswith(("AWS_", "ZONAL_RI_"))]:
+        del environment[name]
+    environment.update(client_environment("http://127.0.0.1:1"))
+    environment.update(AWS_CONFIG_FILE=null_file, AWS_SHARED_CREDENTIALS_FILE=null_file)
+
+
+class Sandbox:
+    """moto's state is global, so a process can hold one sandbox at a time."""
+
+    def __init__(self, clock: Clock, host: str = "127.0.0.1", port: int = 0) -> None:
+        try:
+            listener = socket.create_server((host, port), backlog=256)
+        except OSError as error:
+            raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        logging.getLogger("werkzeug").setLevel(logging.ERROR)
+        with listener:
+            self._server = make_server(host, port, self._serve, threaded=True, fd=listener.fileno())
+            self.url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{listener.getsockname()[1]}"
+        self._moto = DomainDispatcherApplication(create_backend_app)
+        # moto's conditional writes are not atomic: without this, racing claims would over-grant.
+        self._moto_lock = Lock()
+        self._session = boto3.Session("sandbox", "sandbox", region_name=REGION)
+        self.client = cache(self._client)
+        self._clock = clock
+
+    def __enter__(self) -> Self:
+        Thread(target=self._server.serve_forever, kwargs={"poll_interval": 0.05}, daemon=True).start()
+        self.reset(self._clock)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._server.shutdown()
+        self._server.server_close()
+
+    def reset(self, clock: Clock) -> None:
+        """An empty account, with a ledger that has never been swept."""
+        self.ec2 = Ec2Model(clock)
+        self.api = Ec2Api(self.ec2)
+        for service in _MOTO_SERVICES:
+            get_backend(service).reset()
+        self.client("dynamodb").create_table(
+            TableName=TABLE,
+            BillingMode="PAY_PER_REQUEST",
+            KeySchema=[
+                {"AttributeName": "pk", "KeyType": "HASH"},
+                {"AttributeName": "sk", "KeyType": "RANGE"},
+            ],
+            AttributeDefinitions=[{"AttributeName": name, "AttributeType": "S"} for name in ("pk", "sk")],
+        )
+
+    def _client(self, service: Any) -> Any:
+        config = Config(proxies={}, retries={"total_max_attempts": 1})
+        return self._session.client(service, endpoint_url=self.url, config=config)
+
+    def _serve(self, environ: Any, start_response: Any) -> Iterable[bytes]:
+        scope = re.search(r"/([\w-]+)/aws4_request", environ.get("HTTP_AUTHORIZATION", ""))
+        service = scope and scope[1]
+        if service == "ec2":
+            return ec2_wire.answer(self.api, Request(environ))(environ, start_response)
+        if service not in _MOTO_SERVICES:
+            return Response("The zonal-ri sandbox does not serve that.\n", 400)(environ, start_response)
+        with self._moto_lock:
+            return list(self._moto(environ, start_response))
