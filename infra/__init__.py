@@ -1,0 +1,1 @@
+"""The CDK app. Not part of the wheel."""

@@ -1,0 +1,69 @@
+"""The Lambdas' code: our package and its pinned dependencies, precompiled, built without Docker."""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+PYTHON = "3.13"
+
+_PACKAGE = ROOT / "functions/zonal_ri"
+_PINS = ROOT / "requirements/bundle.txt"
+_PLATFORMS = {"arm64": "aarch64-manylinux_2_28", "x86_64": "x86_64-manylinux_2_28"}
+# botocore lists every service's folder when it makes a client, and they are most of its size.
+_SERVICES = {"dynamodb", "ec2", "sqs", "sts"}
+_UV = (sys.executable, "-m", "uv", "--quiet")
+
+
+def build(architecture: str) -> Path:
+    """The folder to deploy. It is reused until its inputs change."""
+    interpreter = _runtime_python()
+    if interpreter is None:
+        print(
+            f"warning: no Python {PYTHON} to precompile with, so cold starts will be slower", file=sys.stderr
+        )
+    digest = hashlib.sha256(str(bool(interpreter)).encode())
+    for source in (Path(__file__), _PINS, *sorted(_PACKAGE.rglob("*.py"))):
+        digest.update(source.relative_to(ROOT).as_posix().encode() + source.read_bytes())
+    bundle = ROOT / ".build" / f"lambda-{architecture}-{digest.hexdigest()[:16]}"
+    if not bundle.exists():
+        bundle.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=bundle.parent) as scratch:
+            _fill(Path(scratch, "bundle"), architecture, interpreter)
+            if not bundle.exists():
+                Path(scratch, "bundle").rename(bundle)  # so that a half-built folder is never reused
+    return bundle
+
+
+def _fill(target: Path, architecture: str, interpreter: str | None) -> None:
+    platform = [f"--python-version={PYTHON}", f"--python-platform={_PLATFORMS[architecture]}"]
+    install = ["pip", "install", f"--python={sys.executable}", "--only-binary=:all:", "--link-mode=copy"]
+    subprocess.run([*_UV, *install, *platform, f"--target={target}", f"--requirement={_PINS}"], check=True)
+    shutil.copytree(_PACKAGE, target / "zonal_ri", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.rmtree(target / "bin", ignore_errors=True)
+    (target / ".lock").unlink(missing_ok=True)
+    for folder in (target / "botocore/data").iterdir():
+        if folder.is_dir() and folder.name not in _SERVICES:
+            shutil.rmtree(folder)
+    if interpreter:
+        # Unchecked, because zipping resets the times that Python would otherwise compare.
+        options = ["-q", "-j0", "--invalidation-mode=unchecked-hash", "-s", str(target), "-p", "/var/task"]
+        subprocess.run([interpreter, "-m", "compileall", *options, str(target)], check=True)
+
+
+def _runtime_python() -> str | None:
+    """Bytecode is tied to one Python version. uv finds it, or else downloads it."""
+    pyenv = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv"))
+    path = os.pathsep.join([*map(str, pyenv.glob(f"versions/{PYTHON}.*/bin")), os.environ.get("PATH", "")])
+    where = ["python", "-c", "import sys; print(sys.executable)"]
+    found = subprocess.run(
+        [*_UV, "run", "--no-project", f"--python={PYTHON}", *where],
+        env=os.environ | {"PATH": path},
+        capture_output=True,
+        text=True,
+    )
+    return found.stdout.strip() if found.returncode == 0 else None

@@ -1,0 +1,40 @@
+"""What `cdk deploy -c name=value` can set."""
+
+from typing import Literal
+
+from aws_cdk import App
+from pydantic import BaseModel, Field, field_validator
+
+from zonal_ri.inventory.records import validated
+
+RETENTION = {
+    1: "ONE_DAY",
+    7: "ONE_WEEK",
+    14: "TWO_WEEKS",
+    30: "ONE_MONTH",
+    90: "THREE_MONTHS",
+    365: "ONE_YEAR",
+}
+
+
+class Options(BaseModel, frozen=True):
+    stack_name: str = Field("ZonalRi", pattern=r"^[A-Za-z][A-Za-z0-9-]{0,63}$")
+    architecture: Literal["arm64", "x86_64"] = "arm64"
+    alarm_topic_arn: str | None = Field(None, pattern=r"^arn:[\w-]+:sns:[\w-]+:\d{12}:[\w-]+$")
+    # Below two sweeps' worth, a healthy ledger would keep going stale.
+    max_age_seconds: int = Field(300, ge=120, le=3600)
+    lag_seconds: int = Field(120, ge=30, le=900)
+    log_retention_days: int = 30
+    pool_metrics: bool = False
+
+    @field_validator("log_retention_days")
+    @classmethod
+    def _offered(cls, days: int) -> int:
+        if days not in RETENTION:
+            raise ValueError(f"must be one of {', '.join(map(str, RETENTION))}")
+        return days
+
+
+def read_options(app: App) -> Options:
+    given = {name: app.node.try_get_context(name) for name in Options.model_fields}
+    return validated(Options, {name: value for name, value in given.items() if value is not None}, "cdk -c")
