@@ -21,7 +21,7 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
     "demo": ("app", ["zonal_ri", "demo"]),
     "cli": ("app", ["zonal_ri"]),
-    "test": ("dev", ["pytest", "--numprocesses=auto", "--maxprocesses=4"]),
+    "test": ("dev", ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]),
     "cdk-app": ("cdk", ["infra.app"]),
     "lock": ("cdk", ["requirements.lock"]),
 }

@@ -37,20 +37,24 @@ class Monitoring(Construct):
                 period=MINUTE,
             )
 
+        def if_any(name: str, metric: cloudwatch.Metric, description: str) -> cloudwatch.Alarm:
+            return metric.create_alarm(
+                self,
+                name,
+                alarm_description=description,
+                threshold=1,
+                evaluation_periods=1,
+                treat_missing_data=cloudwatch.TreatMissingData.NOT_BREACHING,
+            )
+
         sweeps = ours("CompleteSweeps", "Sum")
         # A batch with failed messages still "succeeds", so Lambda's own count is not enough.
-        failures = cloudwatch.MathExpression(
-            expression="FILL(recounts, 0) + FILL(sweep, 0) + FILL(events, 0)",
-            using_metrics={
-                "recounts": ours("Failures", "Sum"),
-                "sweep": sweep.metric_errors(),
-                "events": instance_change.metric_errors(),
-            },
-            label="Failures",
-            period=Duration.minutes(5),
-        )
+        failures = {
+            "RecountFailures": ours("Failures", "Sum").with_(period=Duration.minutes(5)),
+            "SweepFailures": sweep.metric_errors(),
+            "InstanceChangeFailures": instance_change.metric_errors(),
+        }
         dead = dead_letters.metric_approximate_number_of_messages_visible()
-        quiet = cloudwatch.TreatMissingData.NOT_BREACHING
         alarms = [
             sweeps.create_alarm(
                 self,
@@ -62,22 +66,11 @@ class Monitoring(Construct):
                 evaluation_periods=max(2, options.max_age_seconds * 2 // 3 // 60),
                 treat_missing_data=cloudwatch.TreatMissingData.BREACHING,
             ),
-            failures.create_alarm(
-                self,
-                "Failures",
-                alarm_description="A sweep or a recount failed. The functions' logs name the cause.",
-                threshold=1,
-                evaluation_periods=1,
-                treat_missing_data=quiet,
+            *(
+                if_any(name, metric, "The functions' logs name the cause.")
+                for name, metric in failures.items()
             ),
-            dead.create_alarm(
-                self,
-                "DeadLetters",
-                alarm_description="A state-change message was malformed, or kept failing.",
-                threshold=1,
-                evaluation_periods=1,
-                treat_missing_data=quiet,
-            ),
+            if_any("DeadLetters", dead, "A state-change message was malformed, or kept failing."),
         ]
         if options.alarm_topic_arn:
             notify = actions.SnsAction(sns.Topic.from_topic_arn(self, "Topic", options.alarm_topic_arn))
@@ -87,7 +80,7 @@ class Monitoring(Construct):
 
         graphs: dict[str, list[cloudwatch.IMetric]] = {
             "Slots": [ours("ReservedSlots", "Maximum"), ours("AvailableSlots", "Maximum")],
-            "Sweeps and failures": [sweeps, failures],
+            "Sweeps and failures": [sweeps, *failures.values()],
             "Oldest queued event (s)": [queue.metric_approximate_age_of_oldest_message()],
         }
         self.dashboard = cloudwatch.Dashboard(

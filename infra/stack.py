@@ -145,12 +145,12 @@ class ZonalRiStack(Stack):
         return events.Rule(self, name, event_pattern=here)
 
     def _allow(self, action: str, *partitions: str, **only: list[str]) -> iam.PolicyStatement:
-        keys = {"dynamodb:LeadingKeys": partitions} | {f"dynamodb:{k}": v for k, v in only.items()}
+        keys = {"dynamodb:LeadingKeys": list(partitions)} | {f"dynamodb:{k}": v for k, v in only.items()}
         return iam.PolicyStatement(
             actions=[action], resources=[self.table.table_arn], conditions={"ForAllValues:StringEquals": keys}
         )
 
     def _policy(self, name: str, description: str, *statements: iam.PolicyStatement) -> str:
         return iam.ManagedPolicy(
-            self, name, description=description, statements=statements
+            self, name, description=description, statements=list(statements)
         ).managed_policy_arn

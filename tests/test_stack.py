@@ -1,0 +1,185 @@
+"""The synthesized template, held against the sample events and the calls that the code really makes."""
+
+import json
+import re
+import shutil
+from contextlib import contextmanager
+
+import pytest
+from moto.events.models import EventPattern
+
+from tests.world import G5, ROOT, A
+from zonal_ri import InputError
+from zonal_ri.handlers import patterns
+
+pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="CDK needs Node")
+
+SAMPLES = {path.stem: json.loads(path.read_text()) for path in (ROOT / "events").glob("*.json")}
+HERE = {
+    "AWS::AccountId": "123456789012",
+    "AWS::Region": "us-east-1",
+    "AWS::StackId": SAMPLES["deployed"]["detail"]["stack-id"],
+}
+IAM_NAMES = {"TransactWriteItems": "DeleteItem", "ChangeMessageVisibilityBatch": "ChangeMessageVisibility"}
+
+
+def synthesize(folder, **context):
+    from aws_cdk import App, assertions
+
+    from infra.options import read_options
+    from infra.stack import ZonalRiStack
+
+    app = App(context=context)
+    return assertions.Template.from_stack(ZonalRiStack(app, read_options(app), folder)).to_json()["Resources"]
+
+
+@pytest.fixture(scope="module")
+def resources(tmp_path_factory):
+    return synthesize(tmp_path_factory.mktemp("bundle"))
+
+
+def of_type(resources, kind):
+    return {name: r["Properties"] for name, r in resources.items() if r["Type"] == f"AWS::{kind}"}
+
+
+def targets_of(resources, event):
+    found = []
+    for rule in of_type(resources, "Events::Rule").values():
+        if pattern := rule.get("EventPattern"):
+            text = re.sub(r'{"Ref": "(.*?)"}', lambda ref: json.dumps(HERE[ref[1]]), json.dumps(pattern))
+            if EventPattern.load(text).matches_event(event):
+                found += [re.sub("[0-9A-F]{8}$", "", t["Arn"]["Fn::GetAtt"][0]) for t in rule["Targets"]]
+    return found
+
+
+def statements(resources, prefix):
+    policies = of_type(resources, "IAM::Policy") | of_type(resources, "IAM::ManagedPolicy")
+    (policy,) = (policy for name, policy in policies.items() if name.startswith(prefix))
+    return policy["PolicyDocument"]["Statement"]
+
+
+def actions(statement):
+    return [statement["Action"]] if isinstance(statement["Action"], str) else statement["Action"]
+
+
+def allowed(policy, action, request):
+    key = request.get("Key", {}).get("pk") or request.get("ExpressionAttributeValues", {}).get(":pk", {})
+    # Only top-level attributes count, and those start a path.
+    expressions = " ".join(str(value) for name, value in request.items() if name.endswith("Expression"))
+    names = request.get("ExpressionAttributeNames", {})
+    attributes = {"pk", "sk", *(names[name] for name in re.findall(r"(?<!\.)#\w+", expressions))}
+    context = {"dynamodb:LeadingKeys": {key.get("S")}, "dynamodb:Attributes": attributes}
+    return any(
+        action in actions(statement)
+        and all(
+            context[name] <= set(values)
+            for name, values in statement.get("Condition", {}).get("ForAllValues:StringEquals", {}).items()
+        )
+        for statement in policy
+    )
+
+
+@contextmanager
+def recorded(world, *services):
+    calls = []
+
+    def record(params, model, **_):
+        name = IAM_NAMES.get(model.name, model.name)
+        calls.append((f"{model.service_model.service_name}:{name}", dict(params)))
+
+    emitters = [world.sandbox.client(service).meta.events for service in services]
+    for emitter in emitters:
+        emitter.register("provide-client-params", record)
+    yield calls
+    for emitter in emitters:
+        emitter.unregister("provide-client-params", record)
+
+
+def test_the_rules_route_every_sample(resources):
+    routed = {name: targets_of(resources, event) for name, event in SAMPLES.items()}
+    assert {name for name in routed if routed[name] == ["Events"]} == {
+        f"instance-{state}"
+        for state in ("pending", "running", "stopping", "stopped", "shutting-down", "terminated")
+    }
+    sweeps = {name for name in routed if routed[name] == ["Sweep"]}
+    assert sweeps == {"deployed", *(f"ri-{call}" for call in patterns.RI_CALLS)}
+
+
+@pytest.mark.parametrize(
+    ("sample", "change", "detail"),
+    [
+        ("instance-running", {"account": "210987654321"}, {}),
+        ("instance-running", {"region": "eu-west-1"}, {}),
+        ("instance-running", {"source": "custom"}, {}),
+        ("instance-running", {"detail-type": "EBS Volume Notification"}, {}),
+        ("ri-ModifyReservedInstances", {"account": "210987654321"}, {}),
+        ("ri-ModifyReservedInstances", {}, {"eventName": "RunInstances"}),
+        ("ri-ModifyReservedInstances", {}, {"errorCode": "Client.UnauthorizedOperation"}),
+        ("deployed", {}, {"stack-id": "another"}),
+    ],
+)
+def test_the_rules_reject_unrelated_events(resources, sample, change, detail):
+    event = SAMPLES[sample]
+    assert targets_of(resources, event | change | {"detail": event["detail"] | detail}) == []
+
+
+def test_the_sweep_role_allows_just_what_a_sweep_calls(resources, world):
+    world.ec2.launch(G5, A)
+    with recorded(world, "ec2", "dynamodb", "sqs") as calls:
+        world.ec2.ris.change(world.reserve(1), State="retired")
+        world.sweep(after=60)
+        world.sweep(after=3600)
+    policy = statements(resources, "SweepRole")
+    assert all(allowed(policy, *call) for call in calls)
+    granted = {action for s in policy for action in actions(s) if not action.startswith("logs:")}
+    assert granted == {action for action, _ in calls}
+
+
+def test_the_event_role_allows_what_its_handler_calls(resources, world):
+    world.reserve(1)
+    world.ec2.launch(G5, A)
+    world.pipeline.undelivered.append(SAMPLES["instance-running"] | world.event("i-0unseen", "pending"))
+    with recorded(world, "ec2", "dynamodb", "sqs") as calls:
+        world.deliver()
+    assert {"dynamodb:UpdateItem", "sqs:ChangeMessageVisibility"} <= {action for action, _ in calls}
+    assert all(allowed(statements(resources, "InstanceChangeRole"), *call) for call in calls)
+
+
+def test_readers_can_read_and_nothing_more(resources, world):
+    world.reserve(1)
+    with recorded(world, "dynamodb") as calls:
+        world.ledger.offerings()
+    policy = statements(resources, "Reader")
+    assert calls
+    assert all(allowed(policy, *call) for call in calls)
+    assert {action for statement in policy for action in actions(statement)} == {"dynamodb:Query"}
+
+
+def test_nothing_can_write_to_ec2(resources):
+    granted = set(re.findall(r'"(ec2:.*?)"', json.dumps(resources)))
+    assert granted
+    assert all(re.fullmatch(r"ec2:Describe\w+", action) for action in granted)
+    assert not any("ManagedPolicyArns" in role for role in of_type(resources, "IAM::Role").values())
+
+
+def test_no_resource_has_a_fixed_name_or_outlives_the_stack(resources):
+    for resource in resources.values():
+        assert resource.get("DeletionPolicy", "Delete") == "Delete"
+        kind = resource["Type"].split("::")[-1]
+        fixed = [resource.get("Properties", {}).get(name) for name in ("Name", f"{kind}Name")]
+        # An inline policy's name is scoped to its role.
+        assert kind == "Policy" or not any(isinstance(name, str) for name in fixed), resource["Type"]
+
+
+def test_silence_raises_the_stale_alarm_and_alarms_reach_the_topic(tmp_path):
+    topic = "arn:aws:sns:us-east-1:123456789012:on-call"
+    alarms = of_type(synthesize(tmp_path, alarm_topic_arn=topic), "CloudWatch::Alarm")
+    assert [alarm["AlarmActions"] for alarm in alarms.values()] == [[topic]] * 5
+    assert [a["MetricName"] for a in alarms.values() if a["TreatMissingData"] == "breaching"] == [
+        "CompleteSweeps"
+    ]
+
+
+def test_a_bad_option_is_named(tmp_path):
+    with pytest.raises(InputError, match="architecture"):
+        synthesize(tmp_path, architecture="sparc")
