@@ -24,6 +24,7 @@ class Options(BaseModel, frozen=True):
     # Below two sweeps' worth, a healthy ledger would keep going stale.
     max_age_seconds: int = Field(300, ge=120, le=3600)
     lag_seconds: int = Field(120, ge=30, le=900)
+    sweep_memory_mb: int = Field(512, ge=256, le=10_240)
     log_retention_days: int = 30
     pool_metrics: bool = False
 

@@ -16,6 +16,7 @@ from constructs import Construct
 from infra.function import Handler
 from infra.monitoring import Monitoring
 from infra.options import Options
+from zonal_ri.accounting.evidence import SLOWEST_WRITER
 from zonal_ri.handlers import backoff, patterns
 from zonal_ri.ledger import items
 from zonal_ri.reconciler.changes import MAX_SKEW
@@ -47,8 +48,8 @@ class ZonalRiStack(Stack):
             code=code,
             table=self.table,
             options=options,
-            timeout=Duration.seconds(180),
-            memory_mb=1024,
+            timeout=Duration.millis(SLOWEST_WRITER),
+            memory_mb=options.sweep_memory_mb,
             ec2_actions=[
                 "ec2:DescribeAvailabilityZones",
                 "ec2:DescribeInstances",
@@ -70,9 +71,11 @@ class ZonalRiStack(Stack):
             options=options,
         )
         read = self._allow("dynamodb:Query", items.PUBLIC)
+        write = self._allow("dynamodb:UpdateItem", items.PUBLIC)
         outputs = {
             "TableName": self.table.table_name,
             "ReaderPolicyArn": self._policy("Reader", "Read a zonal-ri ledger", read),
+            "SchedulerPolicyArn": self._policy("Scheduler", "Read and claim zonal-ri slots", read, write),
             "QueueUrl": queue.queue_url,
             "DeadLetterQueueUrl": dead_letters.queue_url,
             "SweepFunctionName": sweep.function.function_name,
@@ -144,8 +147,8 @@ class ZonalRiStack(Stack):
         here = events.EventPattern(account=[Aws.ACCOUNT_ID], region=[Aws.REGION], **fields)  # type: ignore[arg-type]
         return events.Rule(self, name, event_pattern=here)
 
-    def _allow(self, action: str, *partitions: str, **only: list[str]) -> iam.PolicyStatement:
-        keys = {"dynamodb:LeadingKeys": list(partitions)} | {f"dynamodb:{k}": v for k, v in only.items()}
+    def _allow(self, action: str, *partitions: str) -> iam.PolicyStatement:
+        keys = {"dynamodb:LeadingKeys": list(partitions)}
         return iam.PolicyStatement(
             actions=[action], resources=[self.table.table_arn], conditions={"ForAllValues:StringEquals": keys}
         )

@@ -3,12 +3,11 @@
 import json
 import re
 import shutil
-from contextlib import contextmanager
 
 import pytest
 from moto.events.models import EventPattern
 
-from tests.world import G5, ROOT, A
+from tests.world import G5, POOL, ROOT, A, recorded
 from zonal_ri import InputError
 from zonal_ri.handlers import patterns
 
@@ -20,7 +19,6 @@ HERE = {
     "AWS::Region": "us-east-1",
     "AWS::StackId": SAMPLES["deployed"]["detail"]["stack-id"],
 }
-IAM_NAMES = {"TransactWriteItems": "DeleteItem", "ChangeMessageVisibilityBatch": "ChangeMessageVisibility"}
 
 
 def synthesize(folder, **context):
@@ -64,11 +62,7 @@ def actions(statement):
 
 def allowed(policy, action, request):
     key = request.get("Key", {}).get("pk") or request.get("ExpressionAttributeValues", {}).get(":pk", {})
-    # Only top-level attributes count, and those start a path.
-    expressions = " ".join(str(value) for name, value in request.items() if name.endswith("Expression"))
-    names = request.get("ExpressionAttributeNames", {})
-    attributes = {"pk", "sk", *(names[name] for name in re.findall(r"(?<!\.)#\w+", expressions))}
-    context = {"dynamodb:LeadingKeys": {key.get("S")}, "dynamodb:Attributes": attributes}
+    context = {"dynamodb:LeadingKeys": {key.get("S")}}
     return any(
         action in actions(statement)
         and all(
@@ -77,22 +71,6 @@ def allowed(policy, action, request):
         )
         for statement in policy
     )
-
-
-@contextmanager
-def recorded(world, *services):
-    calls = []
-
-    def record(params, model, **_):
-        name = IAM_NAMES.get(model.name, model.name)
-        calls.append((f"{model.service_model.service_name}:{name}", dict(params)))
-
-    emitters = [world.sandbox.client(service).meta.events for service in services]
-    for emitter in emitters:
-        emitter.register("provide-client-params", record)
-    yield calls
-    for emitter in emitters:
-        emitter.unregister("provide-client-params", record)
 
 
 def test_the_rules_route_every_sample(resources):
@@ -153,6 +131,16 @@ def test_readers_can_read_and_nothing_more(resources, world):
     assert calls
     assert all(allowed(policy, *call) for call in calls)
     assert {action for statement in policy for action in actions(statement)} == {"dynamodb:Query"}
+
+
+def test_schedulers_can_claim_but_not_touch_the_evidence(resources, world):
+    world.reserve(1)
+    with recorded(world, "dynamodb") as calls:
+        world.ledger.offerings()
+        world.ledger.release(world.ledger.claim(POOL, "job"))
+    policy = statements(resources, "Scheduler")
+    assert [allowed(policy, *call) for call in calls] == [True] * len(calls)
+    assert not allowed(policy, "dynamodb:UpdateItem", {"Key": {"pk": {"S": "evidence"}}})
 
 
 def test_nothing_can_write_to_ec2(resources):

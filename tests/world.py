@@ -1,6 +1,7 @@
 """What most tests work with: an account with the pipeline deployed, and the command line."""
 
 import json
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cached_property
@@ -119,3 +120,22 @@ class Cli:
         path = self._folder / (name or f"input-{next(self._serial)}.json")
         path.write_bytes(content if isinstance(content, bytes) else json.dumps(content, default=iso).encode())
         return path
+
+
+@contextmanager
+def recorded(world, *services):
+    """Yields a list that fills with (IAM action, request)."""
+    calls = []
+    names = {"TransactWriteItems": "DeleteItem", "ChangeMessageVisibilityBatch": "ChangeMessageVisibility"}
+
+    def record(params, model, **_):
+        calls.append(
+            (f"{model.service_model.service_name}:{names.get(model.name, model.name)}", dict(params))
+        )
+
+    emitters = [world.sandbox.client(service).meta.events for service in services]
+    for emitter in emitters:
+        emitter.register("provide-client-params", record)
+    yield calls
+    for emitter in emitters:
+        emitter.unregister("provide-client-params", record)

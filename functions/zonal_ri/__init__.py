@@ -1,5 +1,6 @@
 """A live count of free EC2 Zonal Reserved Instance slots, for schedulers."""
 
+from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.offerings import Offering, Usage
 from zonal_ri.errors import (
     AccessDeniedError,
@@ -16,6 +17,7 @@ from zonal_ri.ledger.client import Ledger
 __all__ = [
     "AccessDeniedError",
     "AwsError",
+    "Claim",
     "ConfigurationError",
     "InputError",
     "Ledger",

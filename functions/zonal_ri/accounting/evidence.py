@@ -13,6 +13,9 @@ from zonal_ri.accounting.instances import ENDED, STARTED, Instance
 from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.accounting.times import to_millis
 
+# The sweep's timeout: no writer acts on a reading that it took longer ago than this.
+SLOWEST_WRITER = 180_000
+
 
 class Entry(NamedTuple):
     """Stored by position: add fields at the end, with defaults."""
@@ -61,11 +64,11 @@ def merge(
 
 
 def forget(entries: Mapping[str, Entry], now: int, lag: int) -> dict[str, Entry]:
-    """Drop ids that no reading can revive: one `lag` for EC2, and one more for a slow writer."""
+    """Drop ids that no reading can revive, however far it lags and however slow its writer."""
     return {
         instance_id: entry
         for instance_id, entry in entries.items()
-        if entry.holds or now - max(entry.read_at, entry.started, entry.stopped) < 2 * lag
+        if entry.holds or now - max(entry.read_at, entry.started, entry.stopped) < lag + SLOWEST_WRITER
     }
 
 

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from zonal_ri.cli import demo, explain, offerings, report, sandbox
+from zonal_ri.cli import claim, demo, explain, offerings, report, sandbox
 from zonal_ri.cli.output import note
 from zonal_ri.errors import ConfigurationError, InputError, ZonalRiError
 
@@ -18,7 +18,15 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in (demo.demo, sandbox.sandbox, report.report, explain.explain, offerings.offerings):
+for command in (
+    demo.demo,
+    sandbox.sandbox,
+    report.report,
+    explain.explain,
+    offerings.offerings,
+    claim.claim,
+    claim.release,
+):
     app.command()(command)
 
 

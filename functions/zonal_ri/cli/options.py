@@ -33,6 +33,7 @@ At = Annotated[
     ),
 ]
 Region = Annotated[str | None, typer.Option("--region", metavar="NAME", help="Default: your AWS settings.")]
+Ttl = Annotated[str, typer.Option(metavar="DURATION", help="How long a claim holds its slot, such as 90s.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
 

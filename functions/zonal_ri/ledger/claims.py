@@ -2,11 +2,25 @@
 
 from collections.abc import Callable
 
-from zonal_ri.ledger.items import Lease, PoolItem, decode_pool, pool_key
+from zonal_ri.ledger.items import FORMAT, MAX_CLAIMS, Lease, PoolItem, decode_pool, pool_key
 from zonal_ri.ledger.table import Outcome, Table
 
 _AT_ONCE = 40  # an expression holds 4 KB
 _ATTEMPTS = 3
+
+
+def take(table: Table, pool_id: str, claim_id: str, lease: Lease, now: int) -> Outcome:
+    """The whole decision is this one write. Sent twice, it finds its own claim and keeps it."""
+    fresh = "#format = :format AND #valid_until > :now"
+    mine = "#claims.#id.#expires_at > :now"
+    room = "attribute_not_exists(#claims.#id) AND size(#claims) < #free AND size(#claims) < :most"
+    return table.update(
+        pool_key(pool_id),
+        "SET #claims.#id = if_not_exists(#claims.#id, :claim)",
+        f"{fresh} AND ({mine} OR ({room}))",
+        values={"format": FORMAT, "now": now, "most": MAX_CLAIMS, "claim": lease._asdict()},
+        names={"id": claim_id},
+    )
 
 
 def remove(table: Table, pool_id: str, tokens: dict[str, str]) -> Outcome:

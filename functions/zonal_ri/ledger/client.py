@@ -1,14 +1,20 @@
 """The scheduler's view of the ledger."""
 
-from datetime import UTC, datetime
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from zonal_ri import aws
+from zonal_ri.accounting.claims import DEFAULT_TTL, Claim, check_ids, check_ttl
 from zonal_ri.accounting.offerings import Offering, Snapshot
-from zonal_ri.accounting.times import Clock, to_millis
-from zonal_ri.errors import NeverSweptError
-from zonal_ri.ledger import items
+from zonal_ri.accounting.times import MILLISECOND, Clock, from_millis, to_millis
+from zonal_ri.errors import InputError, NeverSweptError, ZonalRiError
+from zonal_ri.ledger import claims, items
 from zonal_ri.ledger.table import Table
+
+_ATTEMPTS = 3
 
 
 class Ledger:
@@ -40,3 +46,53 @@ class Ledger:
             retired=tuple(item.offering(now) for item in pools.values() if item.pool.retired),
             complete=to_millis(now) < header.valid_until,
         )
+
+    def claim(self, pool_id: str, claim_id: str, ttl: timedelta = DEFAULT_TTL) -> Claim | None:
+        """Hold a slot for one launch. None if the pool is sold out, stale or gone.
+
+        Claiming an open `claim_id` again returns the same claim, and does not extend it.
+        """
+        check_ids(pool_id, claim_id)
+        check_ttl(ttl)
+        token = secrets.token_hex(12)
+        for _ in range(_ATTEMPTS):
+            now = to_millis(self._clock())
+            lease = items.Lease(token, now + ttl // MILLISECOND)
+            outcome = claims.take(self._table, pool_id, claim_id, lease, now)
+            if not outcome.item:
+                self.snapshot()  # raises if the reason is that no sweep has run
+                return None
+            item = items.decode_pool(outcome.item)
+            if outcome.written:
+                lease = item.claims[claim_id]
+                return Claim(pool_id, claim_id, lease.token, from_millis(lease.expires_at))
+            if not self._prune(item, now):
+                break
+        return None
+
+    def release(self, claim: Claim) -> None:
+        """Give back a claim whose launch failed. Safe to repeat."""
+        if not isinstance(claim, Claim) or not isinstance(claim.token, str) or not claim.token:
+            raise InputError(f"release takes a Claim with its token, not {claim!r}")
+        check_ids(claim.pool_id, claim.claim_id)
+        claims.remove(self._table, claim.pool_id, {claim.claim_id: claim.token})
+
+    @contextmanager
+    def claiming(self, pool_id: str, claim_id: str, ttl: timedelta = DEFAULT_TTL) -> Iterator[Claim | None]:
+        """`claim`, as a block that releases the claim if it raises."""
+        claim = self.claim(pool_id, claim_id, ttl)
+        try:
+            yield claim
+        except Exception as error:
+            try:
+                if claim:
+                    self.release(claim)
+            except ZonalRiError as failure:
+                error.add_note(f"claim {claim_id} was not released, and will expire: {failure}")
+            raise
+
+    def _prune(self, item: items.PoolItem, now: int) -> bool:
+        """A condition cannot tell expired claims from open ones. True if removing them may make room."""
+        if not item.offering(from_millis(now)).available:
+            return False
+        return claims.remove_where(self._table, item, lambda lease: lease.expires_at <= now) is not item

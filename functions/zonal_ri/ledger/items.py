@@ -121,6 +121,8 @@ def _lease(claim: object) -> Lease:
     match claim:
         case {"token": str(token), "expires_at": Decimal() as expires_at}:
             return Lease(token, int(expires_at))
+        case {"token": str(token)}:
+            return Lease(token, 0)
     return Lease("", 0)
 
 

@@ -153,7 +153,7 @@ class _Sweep:
         return (
             self.renew_all
             or items.encode_facts(public.pool) != items.encode_facts(pool)
-            or public.observed_at < same_since
+            or public.observed_at <= same_since
             or public.valid_until != public.observed_at + max_age
             or self.read_at - public.observed_at >= max_age / 3
         )

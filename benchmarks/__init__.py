@@ -1,0 +1,1 @@
+"""`python3 run.py bench`. docs/benchmarks.md has the method and the current figures."""

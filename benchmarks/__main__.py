@@ -1,0 +1,22 @@
+import argparse
+import os
+from importlib import import_module
+
+from zonal_ri.cli.output import print_table, say
+from zonal_ri.sandbox.server import isolate
+
+BENCHMARKS = ("events", "sweep", "cold_start", "bill")
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser("run.py bench")
+    parser.add_argument("names", nargs="*", metavar="NAME", help=f"of {', '.join(BENCHMARKS)}; default: all")
+    options = parser.parse_args()
+    if unknown := set(options.names) - set(BENCHMARKS):
+        parser.error(f"no benchmark named {min(unknown)}")
+    isolate(os.environ, os.devnull)
+    for name in options.names or BENCHMARKS:
+        benchmark = import_module(f"benchmarks.{name}")
+        say(f"{name}: {benchmark.__doc__.splitlines()[0]}")
+        headers, *rows = benchmark.run()
+        print_table(headers, rows)
+        print(flush=True)

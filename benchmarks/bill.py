@@ -1,0 +1,71 @@
+"""A month at 100 pools of 25 slots and 10,000 events a day, at list prices with no free tier."""
+
+import io
+import logging
+from contextlib import redirect_stdout
+from dataclasses import replace
+
+from aws_lambda_powertools import Logger
+
+from benchmarks import fleet
+from tests.simulation.direct import Deployment
+from zonal_ri.handlers import sweep
+from zonal_ri.sandbox.pipeline import SCHEDULED
+
+MINUTES, MONTH = 120, 730 * 60
+EVENTS_A_MINUTE = 10_000 / (24 * 60)
+# Lambda's duration cannot be measured without AWS. It is modelled as assumed waits, plus CPU.
+WAIT = {"ec2": 0.2, "dynamodb": 0.01}
+CPU_A_RECORD, CPU_A_CALL = 0.0006, 0.002
+GB, GB_A_VCPU = 0.5, 1769 / 1024
+LAMBDA_LOG_BYTES = 300  # the lines that Lambda adds to each invocation
+IDLE_POLLS = 650_000
+
+
+def run():
+    deployment, logs = Deployment(), io.StringIO()
+    ec2, table = deployment.ec2, deployment.table
+    rng = fleet.build(ec2, 2_000, in_each_pool=20)
+    sweep.handle({}, deployment.runtime)
+    logger = Logger(service="zonal-ri", logger_handler=logging.StreamHandler(logs))
+    deployment.runtime = replace(deployment.runtime, logger=logger, emit_metrics=True)
+    table.read_units = table.write_units = events = gb_seconds = 0
+
+    def invoke(handler, *arguments):
+        deployment.calls.clear()
+        deployment.api.records_served = 0
+        with redirect_stdout(logs):
+            handler(*arguments)
+        waiting = sum(WAIT[service] for service, _ in deployment.calls)
+        cpu = deployment.api.records_served * CPU_A_RECORD + len(deployment.calls) * CPU_A_CALL
+        return GB * waiting + GB_A_VCPU * cpu
+
+    for minute in range(1, MINUTES + 1):
+        deployment.clock.advance(60)
+        gb_seconds += invoke(sweep.handle, SCHEDULED, deployment.runtime)
+        # The dearest case: every event is in a pool, and comes in a batch of its own.
+        while events < minute * EVENTS_A_MINUTE:
+            instance = fleet.launch(ec2, rng, *rng.choice(fleet.POOLS))
+            for step in ("running", "terminated"):
+                if step == "terminated":
+                    ec2.terminate(instance)
+                for event in deployment.events[-2:]:
+                    gb_seconds += invoke(fleet.deliver, deployment, [event])
+                    events += 1
+
+    scale, invocations = MONTH / MINUTES, events + MINUTES
+    lines = {
+        "DynamoDB write units": (table.write_units * scale, 0.625e-6),
+        "DynamoDB read units": (table.read_units * scale, 0.125e-6),
+        "Lambda GB-seconds": (gb_seconds * scale, 0.0000133),
+        "Lambda requests": (invocations * scale, 0.2e-6),
+        "SQS requests": (3 * events * scale + IDLE_POLLS, 0.4e-6),
+        "Log MB": ((logs.tell() + invocations * LAMBDA_LOG_BYTES) * scale / 1e6, 0.5e-3),
+        "Metrics": (4, 0.3),
+        "Alarms": (5, 0.1),
+        "Dashboard": (1, 3),
+    }
+    yield ["Item", ">A month", ">USD"]
+    for name, (amount, price) in lines.items():
+        yield [name, f"{amount:,.0f}", f"{amount * price:.2f}"]
+    yield ["Total", "", f"{sum(amount * price for amount, price in lines.values()):.2f}"]

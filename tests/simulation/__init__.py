@@ -1,0 +1,1 @@
+"""Seeded histories of the real handlers, store and client under faults. docs/promises.md has the method."""
