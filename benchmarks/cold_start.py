@@ -1,4 +1,4 @@
-"""CPU to import a handler, make its clients and build its parsers: the median of 15 fresh processes."""
+"""CPU to import a handler, make its clients and build its parsers: the median of 31 fresh processes."""
 
 import os
 import subprocess
@@ -22,7 +22,7 @@ list(records.modifications({{"ReservedInstancesModifications": []}}))""",
 
 def run():
     yield ["Start", ">CPU ms", ">Times boto3"]
-    rounds = [[_cpu(program) for program in PROGRAMS.values()] for _ in range(16)][1:]
+    rounds = [[_cpu(program) for program in PROGRAMS.values()] for _ in range(32)][1:]
     medians = [median(times) for times in zip(*rounds, strict=True)]
     for name, seconds in zip(PROGRAMS, medians, strict=True):
         yield [name, round(seconds * 1000), f"{seconds / medians[0]:.2f}"]

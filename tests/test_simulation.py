@@ -8,8 +8,8 @@ from tests.simulation.dynamodb import MemoryTable
 from zonal_ri.sandbox.server import TABLE
 
 
-def test_300_histories_keep_every_promise():
-    tally = sum(map(history.run, range(300)), Counter())
+def test_400_histories_keep_every_promise():
+    tally = sum(map(history.run, range(400)), Counter())
     for kind in ("claims granted", "claims refused", "EC2 reads failed", "terminations seen"):
         assert tally[kind] > 100
 
