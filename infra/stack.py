@@ -70,8 +70,8 @@ class ZonalRiStack(Stack):
             dead_letters=dead_letters,
             options=options,
         )
-        read = self._allow("dynamodb:Query", items.PUBLIC)
-        write = self._allow("dynamodb:UpdateItem", items.PUBLIC)
+        read = self._allow("dynamodb:Query", items.PUBLIC, items.MARKS)
+        write = self._allow("dynamodb:UpdateItem", items.PUBLIC, items.MARKS)
         outputs = {
             "TableName": self.table.table_name,
             "ReaderPolicyArn": self._policy("Reader", "Read a zonal-ri ledger", read),
@@ -93,6 +93,7 @@ class ZonalRiStack(Stack):
             partition_key=dynamodb.Attribute(name="pk", type=dynamodb.AttributeType.STRING),
             sort_key=dynamodb.Attribute(name="sk", type=dynamodb.AttributeType.STRING),
             billing_mode=dynamodb.BillingMode.PAY_PER_REQUEST,
+            time_to_live_attribute="ttl",  # collects old marks; no reader relies on it
             removal_policy=RemovalPolicy.DESTROY,
         )
         Validations.of(table).acknowledge(

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
+from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.pools import Pool
 
 GENERATED_PREFIX = "zonal-ri-"
@@ -53,6 +54,7 @@ class Snapshot:
     retired: tuple[Offering, ...] = ()
     # Whether a pool's absence proves that the account has no such RIs.
     complete: bool = True
+    claims: tuple[Claim, ...] = ()  # those that are open
 
 
 def offer(

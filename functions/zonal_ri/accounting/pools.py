@@ -8,6 +8,13 @@ from typing import NamedTuple
 TENANCIES = ("default", "dedicated")
 POOL_ID = re.compile(rf"[a-z0-9-]{{1,64}}/[a-z0-9.-]{{1,64}}/[a-z0-9-]{{1,64}}/({'|'.join(TENANCIES)})")
 
+ON_DEMAND, SPOT = "on-demand", "spot"
+
+
+def region_of(zone: str) -> str:
+    """Of a Local Zone too, such as us-west-2-lax-1a."""
+    return re.sub(r"(-[0-9]+)[a-z-].*", r"\1", zone)
+
 
 class PoolKey(NamedTuple):
     """The four things on which an instance must match an RI exactly."""

@@ -6,7 +6,17 @@ from typing import Annotated
 
 import typer
 
-from zonal_ri.cli import claim, demo, explain, offerings, report, sandbox
+from zonal_ri.cli import (
+    claim,
+    demo,
+    explain,
+    instance_types,
+    mark_unavailable,
+    offerings,
+    place,
+    report,
+    sandbox,
+)
 from zonal_ri.cli.output import note
 from zonal_ri.errors import ConfigurationError, InputError, ZonalRiError
 
@@ -26,6 +36,9 @@ for command in (
     offerings.offerings,
     claim.claim,
     claim.release,
+    mark_unavailable.mark_unavailable,
+    instance_types.instance_types,
+    place.place,
 ):
     app.command()(command)
 

@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 from zonal_ri.cli.options import Format, Output
 from zonal_ri.cli.output import print_json, print_table, say
+from zonal_ri.cli.place import print_plan
 from zonal_ri.cli.sandbox import open_sandbox
 from zonal_ri.sandbox.clock import ManualClock
 
@@ -12,9 +13,10 @@ def demo(output: Output = Format.TABLE) -> None:
     with open_sandbox(clock) as aws:
         from zonal_ri.sandbox.story import POOL, Story
 
-        steps = list(Story(aws, clock).steps())
+        story = Story(aws, clock)
+        steps = list(story.steps())
     if output is Format.JSON:
-        print_json({"steps": steps})
+        print_json({"steps": steps, "plan": story.plan})
         return
     say(f"The ledger's count of {POOL.id}, after each step:")
     say()
@@ -22,3 +24,5 @@ def demo(output: Output = Format.TABLE) -> None:
         [">Min", ">Reserved", ">Used", ">Claimed", ">Available", "What happened"],
         ((s.minute, p.reserved, p.used, p.claimed, p.available, s.what) for s in steps for p in s.pools),
     )
+    say()
+    print_plan(story.plan)

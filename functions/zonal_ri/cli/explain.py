@@ -9,24 +9,35 @@ from zonal_ri.accounting import explain as accounting
 from zonal_ri.accounting.explain import Detail, Explanation
 from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.pools import PoolKey
-from zonal_ri.cli.options import At, Files, Format, Output, Region, TableName
+from zonal_ri.cli.options import AllowAccelerated, At, Files, Format, Output, Region, TableName
 from zonal_ri.cli.output import print_json, print_table, say, warn
 from zonal_ri.cli.sources import Sources
 from zonal_ri.errors import InputError, ZonalRiError
 from zonal_ri.inventory.ec2 import MAY_FILL_A_SLOT, Ec2
+from zonal_ri.scheduling.placement import Batch
 
 
 def explain(
-    subject: Annotated[str, typer.Argument(metavar="ID", help="A pool, RI or instance id.")],
+    subject: Annotated[
+        str, typer.Argument(metavar="ID", help="A pool, RI or instance id, or a NodeClaim in the files.")
+    ],
     files: Files = None,
+    allow_accelerated: AllowAccelerated = False,
     table: TableName = None,
     at: At = None,
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Say why an RI or pool is idle, or why an instance does or does not count."""
+    """Say why an RI or pool is idle, why an instance does not count, or where a NodeClaim goes."""
     sources = Sources(files, table=table, at=at, region=region)
-    explanation = _from_census(sources, subject)
+    if claim := next((c for c in sources.manifests.node_claims if c.name == subject), None):
+        batch = Batch(
+            sources.manifests, sources.catalog(), sources.pools(), allow_accelerated=allow_accelerated
+        )
+        explanation = batch.explain(claim)
+        warn(batch.plan().warnings)
+    else:
+        explanation = _from_census(sources, subject)
     if output is Format.JSON:
         print_json(explanation)
         return
@@ -40,7 +51,9 @@ def _from_census(sources: Sources, subject: str) -> Explanation:
     explanation = accounting.explain(sources.census(partial(_relatives, subject)), subject)
     if explanation is None:
         where = "the files" if sources.offline else "this account and Region"
-        raise InputError(f"no pool, RI or instance {subject} in {where}; `zonal-ri report` lists the pools")
+        raise InputError(
+            f"no pool, RI, instance or NodeClaim {subject} in {where}; `zonal-ri report` lists the pools"
+        )
     if explanation.kind == "pool" and sources.table and not sources.offline:
         return replace(explanation, details=(*_ledger_view(sources, subject), *explanation.details))
     return explanation

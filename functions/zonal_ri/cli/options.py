@@ -34,6 +34,9 @@ At = Annotated[
 ]
 Region = Annotated[str | None, typer.Option("--region", metavar="NAME", help="Default: your AWS settings.")]
 Ttl = Annotated[str, typer.Option(metavar="DURATION", help="How long a claim holds its slot, such as 90s.")]
+AllowAccelerated = Annotated[
+    bool, typer.Option("--allow-accelerated", help="Let plain work use accelerated and metal types.")
+]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
 

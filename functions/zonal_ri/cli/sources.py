@@ -1,21 +1,24 @@
 """Where a command's facts come from: files, live EC2 or the ledger."""
 
 import os
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
 
 from zonal_ri import aws
 from zonal_ri.accounting.census import Census
 from zonal_ri.accounting.instances import Instance
-from zonal_ri.accounting.offerings import Snapshot
-from zonal_ri.accounting.pools import PoolKey
+from zonal_ri.accounting.offerings import Offering, Snapshot
+from zonal_ri.accounting.pools import PoolKey, region_of
 from zonal_ri.accounting.reserved import judge, pools_of
 from zonal_ri.cli.output import note, warn
 from zonal_ri.errors import InputError
-from zonal_ri.inventory import exports
+from zonal_ri.inventory import download, exports
+from zonal_ri.inventory.catalog import Catalog
 from zonal_ri.inventory.ec2 import Ec2
 from zonal_ri.ledger.client import Ledger
+from zonal_ri.scheduling.manifests import Manifests
 from zonal_ri.settings import read_settings
 
 Listing = Callable[[Ec2, Collection[PoolKey]], dict[str, Instance]]
@@ -51,6 +54,26 @@ class Sources:
 
     def snapshot(self) -> Snapshot:
         return self.census().snapshot() if self.offline else self.ledger.snapshot()
+
+    def pools(self) -> Ledger | Sequence[Offering]:
+        """For a plan, which goes ahead without RIs if it must."""
+        if self.offline:
+            return self.snapshot().offerings
+        if not self.table:
+            warn(["no ledger table and no RIs in the files, so it is assumed that there are no RIs"])
+            return ()
+        return self.ledger
+
+    @cached_property
+    def manifests(self) -> Manifests:
+        return Manifests.from_exports(self.exports)
+
+    def catalog(self, *, prices: bool = True) -> Catalog:
+        """From the files if they hold RIs or instance types, and else from AWS."""
+        found = replace(self.exports, warnings=[])  # those have been shown
+        if not (self.offline or found.has("InstanceTypes")):
+            found = download.complete(found, self.region, datetime.now(UTC), note, prices=prices)
+        return Catalog.from_exports(found)
 
     def census(self, listing: Listing = pool_types) -> Census:
         """From the files if they hold RIs, and else from live EC2, where `listing` picks the instances."""
@@ -95,12 +118,8 @@ def _parse_time(text: str) -> datetime:
 
 def _doubts(census: Census) -> list[str]:
     doubts = [f"{i.id} is in no pool: {i.why_no_slot()}" for i in census.unknown_platforms()[:10]]
-    regions = {_region(instance.zone) for instance in census.instances}
-    unlisted = {_region(key.zone) for key in census.pools} - regions if regions else set()
+    regions = {region_of(instance.zone) for instance in census.instances}
+    unlisted = {region_of(key.zone) for key in census.pools} - regions if regions else set()
     return doubts + [
         f"no listed instance is in {r}: is the listing from another Region?" for r in sorted(unlisted)
     ]
-
-
-def _region(zone: str) -> str:
-    return "-".join(zone.split("-")[:3]).rstrip("abcdefghijklmnopqrstuvwxyz")

@@ -11,7 +11,7 @@ from zonal_ri.accounting.claims import DEFAULT_TTL, Claim, check_ids, check_ttl
 from zonal_ri.accounting.offerings import Offering, Snapshot
 from zonal_ri.accounting.times import MILLISECOND, Clock, from_millis, to_millis
 from zonal_ri.errors import InputError, NeverSweptError, ZonalRiError
-from zonal_ri.ledger import claims, items
+from zonal_ri.ledger import claims, items, marks
 from zonal_ri.ledger.table import Table
 
 _ATTEMPTS = 3
@@ -45,6 +45,12 @@ class Ledger:
             offerings=tuple(live),
             retired=tuple(item.offering(now) for item in pools.values() if item.pool.retired),
             complete=to_millis(now) < header.valid_until,
+            claims=tuple(
+                Claim(key.id, claim_id, lease.token, from_millis(lease.expires_at))
+                for key, item in pools.items()
+                for claim_id, lease in item.claims.items()
+                if lease.expires_at > to_millis(now)
+            ),
         )
 
     def claim(self, pool_id: str, claim_id: str, ttl: timedelta = DEFAULT_TTL) -> Claim | None:
@@ -90,6 +96,17 @@ class Ledger:
             except ZonalRiError as failure:
                 error.add_note(f"claim {claim_id} was not released, and will expire: {failure}")
             raise
+
+    def mark_unavailable(self, instance_type: str, zone: str, capacity_type: str) -> None:
+        """Hide an offering from every scheduler for 3 minutes, after EC2 had no capacity for it.
+
+        Free RI slots stay on offer, because their capacity is reserved.
+        """
+        marks.put(self._table, instance_type, zone, capacity_type, to_millis(self._clock()))
+
+    def unavailable(self) -> frozenset[tuple[str, str, str]]:
+        """The (instance type, zone, capacity type) of each offering that is marked now."""
+        return marks.read(self._table, to_millis(self._clock()))
 
     def _prune(self, item: items.PoolItem, now: int) -> bool:
         """A condition cannot tell expired claims from open ones. True if removing them may make room."""

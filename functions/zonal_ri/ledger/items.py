@@ -17,6 +17,7 @@ from zonal_ri.ledger.table import Item, Key, Table
 FORMAT = 1
 PUBLIC = "ledger"
 PRIVATE = "evidence"
+MARKS = "unavailable"
 HEADER = Key(PUBLIC, "header")  # sorts before the pools, so a reader never finds it newer than they are
 
 # Together these keep a public item under DynamoDB's 400 KB, whatever the names in it.

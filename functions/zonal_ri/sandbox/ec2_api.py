@@ -7,6 +7,7 @@ from itertools import count
 
 from botocore.exceptions import ClientError
 
+from zonal_ri.sandbox import catalog
 from zonal_ri.sandbox.ec2 import REGION, ZONE_IDS, Ec2Model, Record
 
 _FILTERS: dict[str, Callable[[Record], str]] = {
@@ -76,6 +77,19 @@ class Ec2Api:
     def _do_describe_availability_zones(self, params: Record) -> Record:
         zones = [{"ZoneName": name, "ZoneId": ZONE_IDS[name], "RegionName": REGION} for name in ZONE_IDS]
         return {"AvailabilityZones": zones}
+
+    def _do_describe_instance_types(self, params: Record) -> Record:
+        return {"InstanceTypes": catalog.instance_types()}
+
+    def _do_describe_instance_type_offerings(self, params: Record) -> Record:
+        return {"InstanceTypeOfferings": catalog.offerings()}
+
+    def _do_describe_spot_price_history(self, params: Record) -> Record:
+        return {"SpotPriceHistory": catalog.spot_prices()}
+
+    def _do_get_products(self, params: Record) -> Record:
+        """The Price List API's one call, answered here so that it has the same faults."""
+        return {"PriceList": catalog.price_list(params.get("Filters", []))}
 
     def _do_run_instances(self, params: Record) -> Record:
         placement = params.get("Placement", {})

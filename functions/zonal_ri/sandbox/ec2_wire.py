@@ -1,5 +1,6 @@
 """EC2's query protocol. Replies are written here because moto's serializer is slow on large listings."""
 
+import json
 from collections.abc import Iterator
 from typing import Any
 from xml.sax.saxutils import escape
@@ -25,6 +26,14 @@ def answer(api: Ec2Api, request: Request) -> Response:
         fault = f"<Code>{details['Code']}</Code><Message>{escape(details['Message'])}</Message>"
         return Response(f"<Response><Errors><Error>{fault}</Error></Errors></Response>", 400)
     return Response("".join(_xml(f"{action}Response", operation.output_shape, result)), mimetype="text/xml")
+
+
+def answer_pricing(api: Ec2Api, request: Request) -> Response:
+    action = xform_name(request.headers["X-Amz-Target"].rpartition(".")[2])
+    try:
+        return Response(json.dumps(api.call(action, json.loads(request.data))))
+    except ClientError as error:
+        return Response(json.dumps({"__type": error.response["Error"]["Code"]}), 400)
 
 
 def _xml(tag: str, shape: Any, value: Any) -> Iterator[str]:

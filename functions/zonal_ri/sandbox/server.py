@@ -1,4 +1,4 @@
-"""One HTTP endpoint: EC2 from our model, and DynamoDB, SQS and EventBridge from moto."""
+"""One HTTP endpoint: EC2 and its prices from our model, and DynamoDB, SQS and EventBridge from moto."""
 
 import logging
 import re
@@ -98,6 +98,8 @@ class Sandbox:
         service = scope and scope[1]
         if service == "ec2":
             return ec2_wire.answer(self.api, Request(environ))(environ, start_response)
+        if service == "pricing":
+            return ec2_wire.answer_pricing(self.api, Request(environ))(environ, start_response)
         if service not in _MOTO_SERVICES:
             return Response("The zonal-ri sandbox does not serve that.\n", 400)(environ, start_response)
         with self._moto_lock:

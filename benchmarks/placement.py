@@ -1,0 +1,68 @@
+"""Varied NodeClaims over the full catalog and 100 pools. The time is of `place`, after loading."""
+
+import random
+import time
+
+from benchmarks.market import catalog, pool
+from tests.objects import GPU, capacity, need, node_claim, types
+from zonal_ri.scheduling import Manifests, place
+from zonal_ri.scheduling.labels import ARCH, AWS, ZONE
+from zonal_ri.scheduling.placement import Batch
+
+
+def run():
+    yield [
+        ">NodeClaims",
+        ">Free slots",
+        ">Seconds",
+        ">Planned $/h",
+        ">First come $/h",
+        ">No RIs $/h",
+        ">Unplaced",
+    ]
+    for count in (1_000, 10_000):
+        rng = random.Random(count)
+        usual = [
+            (t, z) for t, z in sorted(catalog().offered) if t[0] in "cmrg" and catalog().types[t].vcpus <= 64
+        ]
+        pools = [pool(*where, rng.randint(1, count // 125)) for where in rng.sample(usual, 100)]
+        manifests = Manifests.parse(_claim(rng, n) for n in range(count))
+        began = time.perf_counter()
+        plan = place(manifests, catalog(), pools)
+        seconds = time.perf_counter() - began
+        costs = (plan.hourly_cost, _first_come(manifests, pools), plan.hourly_cost_without_ris)
+        slots = sum(p.available for p in pools)
+        yield [count, slots, f"{seconds:.2f}", *(f"{cost:,.2f}" for cost in costs), len(plan.unplaced)]
+
+
+def _claim(rng, number):
+    requests = {"cpu": f"{rng.randint(100, 30_000)}m", "memory": f"{rng.randint(128, 100_000)}Mi"}
+    requirements = [capacity(*rng.choice([["on-demand"], ["on-demand"], ["on-demand", "spot"], ["spot"]]))]
+    if rng.random() < 0.15:
+        requests[GPU] = 1
+    else:
+        optional = [
+            need(f"{AWS}instance-category", "In", *rng.sample("cmr", rng.randint(1, 3))),
+            need(ARCH, "In", rng.choice(["amd64", "arm64"])),
+            types(*rng.sample(list(catalog().types), rng.randint(200, 600))),  # as Karpenter writes them
+        ]
+        requirements += rng.sample(optional, rng.randint(0, 3))
+    optional = [
+        need(f"{AWS}instance-generation", "Gt", str(rng.randint(2, 5))),
+        need(ZONE, "In", *rng.sample([f"us-east-1{letter}" for letter in "abcdf"], rng.randint(1, 4))),
+    ]
+    return node_claim(
+        f"claim-{number}", *requirements, *rng.sample(optional, rng.randint(0, 2)), requests=requests
+    )
+
+
+def _first_come(manifests, pools):
+    """Each NodeClaim in turn takes the smallest free RI that fits it."""
+    batch, cost = Batch(manifests, catalog(), pools, allow_accelerated=False), 0
+    free = [p.available for p in batch.pools]
+    for choices in batch.choices:
+        if (first := next((n for n in choices.pools.nonzero()[0] if free[n]), None)) is None:
+            cost += choices.fallback_cost or 0
+        else:
+            free[first] -= 1
+    return cost

@@ -1,0 +1,47 @@
+"""Kubernetes quantities, held exactly as whole thousandths."""
+
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+
+from zonal_ri.errors import InputError
+
+Resources = Mapping[str, int]
+
+CPU, MEMORY, PODS, STORAGE = "cpu", "memory", "pods", "ephemeral-storage"
+ONE = 1000
+MIB = 2**20 * ONE
+GIB = 2**30 * ONE
+
+_BINARY = {f"{letter}i": 1024**power for power, letter in enumerate("KMGTPE", start=1)}
+_EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
+_QUANTITY = re.compile(
+    r"([+-]?(?:\d{1,40}\.?\d{0,40}|\.\d{1,40}))([KMGTPE]i|[numkMGTPE]?|[eE][+-]?\d{1,2})", re.ASCII
+)
+
+
+@lru_cache(maxsize=4096)
+def parse(text: str) -> int:
+    """Rounded up, as Kubernetes does."""
+    if not (match := _QUANTITY.fullmatch(text.strip())):
+        raise InputError(f"{text!r:.60} is not a Kubernetes quantity, such as 500m, 2 or 16Gi")
+    number, suffix = match.groups()
+    scale = _BINARY.get(suffix) or Fraction(10) ** (
+        _EXPONENTS[suffix] if suffix in _EXPONENTS else int(suffix[1:])
+    )
+    if (amount := math.ceil(Fraction(number) * scale * ONE)) < 0:
+        raise InputError(f"{text} is negative")
+    return amount
+
+
+def spell(resource: str, amount: int) -> str:
+    whole, fraction = divmod(amount, ONE)
+    if fraction:
+        return f"{amount}m"
+    if whole and (resource in (MEMORY, STORAGE) or resource.startswith("hugepages-")):
+        for suffix, unit in reversed(_BINARY.items()):
+            if whole % unit == 0:
+                return f"{whole // unit}{suffix}"
+    return str(whole)

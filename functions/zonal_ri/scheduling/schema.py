@@ -1,0 +1,129 @@
+"""The parts that Kubernetes objects share, read as leniently as is safe."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetPydanticSchema,
+    model_validator,
+)
+from pydantic.alias_generators import to_camel
+
+from zonal_ri.errors import InputError
+from zonal_ri.inventory.exports import Exports
+from zonal_ri.inventory.records import Document, Time, validated
+from zonal_ri.scheduling import quantities
+from zonal_ri.scheduling.requirements import Requirement, Requirements
+
+
+def _without_nulls(raw: Any) -> Any:
+    """To Kubernetes a null is an absent field, and Terraform writes many."""
+    return {key: value for key, value in raw.items() if value is not None} if isinstance(raw, dict) else raw
+
+
+def _text(raw: Any) -> Any:
+    """YAML reads 4 and true as other types. It reads 1.10 as 1.1, so that has to be quoted."""
+    if isinstance(raw, float):
+        raise InputError(f"put {raw} in quotes")
+    return str(raw).lower() if isinstance(raw, int) else raw
+
+
+def read_as(raw_type: Any, convert: Callable[[Any], object]) -> GetPydanticSchema:
+    """For a field that is validated as one type and kept as another."""
+    return GetPydanticSchema(lambda _, handler: handler(Annotated[raw_type, AfterValidator(convert)]))
+
+
+Text = Annotated[str, BeforeValidator(_text)]
+Texts = Annotated[dict[str, Text], BeforeValidator(_without_nulls), Field(default_factory=dict)]
+Quantity = Annotated[int, BeforeValidator(lambda raw: quantities.parse(str(raw)))]
+Quantities = Annotated[dict[str, Quantity], BeforeValidator(_without_nulls), Field(default_factory=dict)]
+Empty = Field(default_factory=dict, validate_default=True)
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, raw: Any) -> Any:
+        return _without_nulls(raw)
+
+
+class Expression(Model, extra="forbid"):  # a misspelt `values` must not widen a NotIn
+    key: str = Field(min_length=1)
+    operator: str
+    values: list[Text] = []
+    min_values: int | None = Field(None, ge=1, le=50)
+
+    def requirement(self) -> Requirement:
+        return Requirement.of(self.key, self.operator, self.values, self.min_values or 0)
+
+
+Expressions = Annotated[
+    Requirements,
+    read_as(list[Annotated[Expression, AfterValidator(Expression.requirement)]], Requirements),
+    Field(default_factory=Requirements),
+]
+
+
+class Taint(Model):
+    key: str
+    value: Text = ""
+    effect: str
+
+    @property
+    def repels(self) -> bool:
+        return self.effect != "PreferNoSchedule"
+
+
+class Owner(Model):
+    kind: str
+    name: str
+
+
+class Metadata(Model):
+    name: Text = Field(min_length=1, max_length=253)
+    namespace: Text = "default"
+    labels: Texts
+    annotations: Texts
+    owner_references: list[Owner] = []
+    deletion_timestamp: Time | None = None
+
+
+class Condition(Model):
+    type: str
+    status: Text
+
+
+class Object(Model):
+    kind: str
+    metadata: Metadata
+
+    @property
+    def name(self) -> str:
+        return self.metadata.name
+
+
+Kind = TypeVar("Kind", bound=Object)
+
+
+def read(exports: Exports, kind: str, model: type[Kind]) -> list[Kind]:
+    """Every object of one kind, in the order given. One that is given twice must be the same both times."""
+    found: dict[tuple[str, str], Kind] = {}
+
+    def add(document: Document) -> tuple[()]:
+        metadata = document.get("metadata")
+        name = metadata.get("name") if isinstance(metadata, dict) else None
+        what = f"{kind} {name}" if name else kind
+        parsed = validated(model, document, what)
+        if found.setdefault((parsed.metadata.namespace, parsed.name), parsed) != parsed:
+            raise InputError(f"{what} is given twice, and the two differ")
+        return ()
+
+    exports.parse(kind, add)
+    return list(found.values())
