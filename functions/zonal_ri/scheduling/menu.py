@@ -134,7 +134,6 @@ class Menu:
     allocatable: Amounts
     prices: Prices
     steering: Prices  # the prices after overlays, which guide choices but are not money
-    overlaid: Mask = field(default_factory=lambda: np.zeros((1, 1, 1), dtype=bool))
 
     @classmethod
     def of(cls, axes: Axes, node_class: NodeClass, tenancy: str) -> "Menu":

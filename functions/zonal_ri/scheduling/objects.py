@@ -1,7 +1,7 @@
 """Karpenter's NodePools, NodeClaims and NodeOverlays."""
 
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
@@ -71,7 +71,9 @@ class _NodePoolSpec(Model):
 
 
 class NodePool(Object):
+    api_version: str = "karpenter.sh/v1"
     spec: _NodePoolSpec
+    raw_spec: dict[str, Any] = Field(alias="spec")
 
     @property
     def static(self) -> bool:

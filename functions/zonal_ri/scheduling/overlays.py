@@ -37,7 +37,7 @@ def apply(heaviest_first: Sequence[NodeOverlay], menu: Menu, node_labels: NodeLa
             continue
         if _sets_price(overlay):
             steering = np.where(selected, _price(overlay, menu.prices), menu.steering)
-            menu = replace(menu, steering=steering, overlaid=menu.overlaid | selected)
+            menu = replace(menu, steering=steering)
         types = selected.any(axis=(0, 1))
         for resource, amount in overlay.spec.capacity.items():
             added = {resource: np.where(types, min(amount, _MOST), menu.capacity.get(resource, 0))}

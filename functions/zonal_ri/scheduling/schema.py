@@ -92,6 +92,7 @@ class Metadata(Model):
     labels: Texts
     annotations: Texts
     owner_references: list[Owner] = []
+    uid: str | None = None
     deletion_timestamp: Time | None = None
 
 

@@ -9,6 +9,8 @@ import highspy
 import numpy as np
 from numpy.typing import NDArray
 
+_PRIMAL = 4  # five times as fast as the dual simplex on a large matching
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -56,7 +58,7 @@ class Program:
             "time_limit": max(seconds, 0.001),
             "mip_rel_gap": float(gap),
         }
-        for name, value in (options | ({} if integral else {"solver": "simplex", "presolve": "off"})).items():
+        for name, value in (options | ({} if integral else {"solver": "simplex", "simplex_strategy": _PRIMAL, "presolve": "off"})).items():
             highs.setOptionValue(name, value)
         highs.passModel(self._model(integral))
         if len(start):
