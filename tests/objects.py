@@ -90,3 +90,30 @@ def overlay(name, *requirements, **spec):
         "metadata": {"name": name},
         "spec": {"requirements": list(requirements), **spec},
     }
+
+
+TAINT = {"key": GPU, "effect": "NoSchedule"}
+OPT_IN = {"labels": {"zonal-ri/enabled": "true"}}
+
+
+def original(name="gpu", *requirements, **rest):
+    """A NodePool that is opted in, and may have GPU RIs."""
+    return nodepool(name, *requirements, **({"taints": [TAINT], "metadata": OPT_IN} | rest))
+
+
+def owned_by(name, cluster="prod"):
+    """The tags that Karpenter puts on an instance."""
+    return {NODEPOOL: name, "eks:eks-cluster-name": cluster}
+
+
+def daemonset(name="agent", **pod):
+    template = {
+        "metadata": {"labels": {"app": name}},
+        "spec": {"containers": [{"name": "c", "image": "i"}], **pod},
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": "DaemonSet",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"selector": {"matchLabels": {"app": name}}, "template": template},
+    }

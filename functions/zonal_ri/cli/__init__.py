@@ -12,10 +12,13 @@ from zonal_ri.cli import (
     explain,
     instance_types,
     mark_unavailable,
+    metrics,
     offerings,
     place,
+    render,
     report,
     sandbox,
+    sync,
 )
 from zonal_ri.cli.output import note
 from zonal_ri.errors import ConfigurationError, InputError, ZonalRiError
@@ -39,8 +42,15 @@ for command in (
     mark_unavailable.mark_unavailable,
     instance_types.instance_types,
     place.place,
+    metrics.metrics,
 ):
     app.command()(command)
+karpenter = typer.Typer(
+    help="Make stock Karpenter fill idle RIs.", no_args_is_help=True, rich_markup_mode=None
+)
+for subcommand in (render.render, sync.sync, sync.remove):
+    karpenter.command()(subcommand)
+app.add_typer(karpenter, name="karpenter")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,14 +1,12 @@
-from datetime import timedelta
 from typing import Annotated
 
 import typer
 
 from zonal_ri.accounting.claims import Claim
-from zonal_ri.accounting.times import iso, parse_duration
-from zonal_ri.cli.options import Format, Output, Region, TableName, Ttl
+from zonal_ri.accounting.times import iso
+from zonal_ri.cli.options import Format, Output, Region, TableName, Ttl, read_duration
 from zonal_ri.cli.output import note, print_json, print_table, say
 from zonal_ri.cli.sources import Sources
-from zonal_ri.errors import InputError
 
 NO_SLOT = 3
 
@@ -25,7 +23,7 @@ def claim(
     output: Output = Format.TABLE,
 ) -> None:
     """Hold a free slot for one launch. Exits with 3 if there is none."""
-    granted = Sources(table=table, region=region).ledger.claim(pool_id, claim_id, read_ttl(ttl))
+    granted = Sources(table=table, region=region).ledger.claim(pool_id, claim_id, read_duration("--ttl", ttl))
     if granted is None:
         note(f"no slot in {pool_id}: it is sold out, stale or not in the ledger")
         raise typer.Exit(NO_SLOT)
@@ -51,10 +49,3 @@ def release(
         print_json({"pool_id": pool_id, "claim_id": claim_id, "token": token})
     else:
         say(f"No claim with token {token} is open in {pool_id} under {claim_id}.")
-
-
-def read_ttl(text: str) -> timedelta:
-    ttl = parse_duration(text, bare_seconds=True)
-    if ttl is None:
-        raise InputError(f"--ttl {text}: not a duration, such as 90s, 5m or 1h30m")
-    return ttl

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
+from zonal_ri.accounting.times import parse_duration
 from zonal_ri.errors import InputError
 
 
@@ -37,6 +39,13 @@ Ttl = Annotated[str, typer.Option(metavar="DURATION", help="How long a claim hol
 AllowAccelerated = Annotated[
     bool, typer.Option("--allow-accelerated", help="Let plain work use accelerated and metal types.")
 ]
+AllTypes = Annotated[
+    bool, typer.Option("--all-types", help="Cover the whole catalog, not only types with RIs.")
+]
+Kubeconfig = Annotated[
+    str | None, typer.Option(metavar="PATH", help="Default: as kubectl, or the pod's account.")
+]
+Context = Annotated[str | None, typer.Option(metavar="NAME", help="The kubeconfig's context.")]
 Host = Annotated[str, typer.Option(help="The address to listen on.")]
 Port = Annotated[int, typer.Option(min=0, max=65535, help="The port to listen on; 0 picks a free one.")]
 
@@ -49,3 +58,34 @@ def needs_extra(extra: str) -> Iterator[None]:
         raise InputError(
             f"{error.name} is not installed: add the {extra} extra, as in pip install '.[{extra}]'"
         ) from error
+
+
+def read_duration(option: str, text: str) -> timedelta:
+    duration = parse_duration(text, bare_seconds=True)
+    if duration is None:
+        raise InputError(f"{option} {text}: not a duration, such as 90s, 5m or 1h30m")
+    return duration
+
+
+def _named(cluster: str) -> str:
+    if not cluster.strip():
+        raise InputError("--cluster is empty: give the EKS cluster's name")
+    return cluster
+
+
+Cluster = Annotated[
+    str,
+    typer.Option(
+        metavar="NAME",
+        envvar="ZONAL_RI_CLUSTER",
+        callback=_named,
+        help="The EKS cluster, as its instances are tagged.",
+    ),
+]
+Overlays = Annotated[
+    bool,
+    typer.Option(
+        "--overlays",
+        help="Price free slots near zero. This moves running pods: Karpenter evicts them to fill a slot.",
+    ),
+]

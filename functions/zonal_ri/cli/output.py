@@ -36,11 +36,11 @@ def warn(lines: Iterable[str]) -> None:
         note(f"warning: {line}")
 
 
-def print_json(value: object) -> None:
+def print_json(value: object, *, sort_keys: bool = False) -> None:
     def plain(unknown: Any) -> object:
         return iso(unknown) if isinstance(unknown, datetime) else asdict(unknown)
 
-    print(json.dumps(value, indent=2, default=plain))
+    print(json.dumps(value, indent=2, sort_keys=sort_keys, default=plain))
 
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:

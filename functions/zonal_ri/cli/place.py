@@ -3,8 +3,17 @@ from typing import Annotated
 
 import typer
 
-from zonal_ri.cli.claim import read_ttl
-from zonal_ri.cli.options import AllowAccelerated, At, Files, Format, Output, Region, TableName, Ttl
+from zonal_ri.cli.options import (
+    AllowAccelerated,
+    At,
+    Files,
+    Format,
+    Output,
+    Region,
+    TableName,
+    Ttl,
+    read_duration,
+)
 from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, print_table, say, warn
 from zonal_ri.cli.sources import Sources
 from zonal_ri.errors import InputError
@@ -26,7 +35,7 @@ def place(
     if not files:
         raise InputError("no NodeClaims: pass them with -f, as from kubectl get nodeclaims -o json")
     sources = Sources(files, table=table, at=at, region=region)
-    manifests, lease = sources.manifests, read_ttl(ttl)
+    manifests, lease = sources.manifests, read_duration("--ttl", ttl)
     if claim and (sources.offline or not table):
         raise InputError("--claim needs the ledger: pass --table, and no file that holds RIs")
     if not manifests.node_claims:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from zonal_ri import aws
 from zonal_ri.accounting.census import Census
@@ -12,6 +13,7 @@ from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.offerings import Offering, Snapshot
 from zonal_ri.accounting.pools import PoolKey, region_of
 from zonal_ri.accounting.reserved import judge, pools_of
+from zonal_ri.cli.options import needs_extra
 from zonal_ri.cli.output import note, warn
 from zonal_ri.errors import InputError
 from zonal_ri.inventory import download, exports
@@ -20,6 +22,9 @@ from zonal_ri.inventory.ec2 import Ec2
 from zonal_ri.ledger.client import Ledger
 from zonal_ri.scheduling.manifests import Manifests
 from zonal_ri.settings import read_settings
+
+if TYPE_CHECKING:
+    from zonal_ri.karpenter.kube import Kube
 
 Listing = Callable[[Ec2, Collection[PoolKey]], dict[str, Instance]]
 
@@ -104,6 +109,14 @@ class Sources:
         if self.exports.has("Reservations"):
             note("warning: the files hold no RIs, so their instances are ignored and live EC2 is read")
         return Ec2(client)
+
+
+def open_cluster(kubeconfig: str | None, context: str | None) -> "Kube":
+    with needs_extra("karpenter"):
+        from zonal_ri.karpenter.kube import Kube
+    kube = Kube(kubeconfig, context)
+    note(f"Using the cluster at {kube.server}")
+    return kube
 
 
 def _parse_time(text: str) -> datetime:

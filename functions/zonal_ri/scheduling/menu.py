@@ -4,7 +4,7 @@ The axes are capacity type, zone and instance type. An array has length 1 on an 
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 

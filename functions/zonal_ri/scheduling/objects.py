@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any, Self
 
-from pydantic import Field, model_validator
+from pydantic import AliasPath, Field, model_validator
 
 from zonal_ri.errors import InputError
 from zonal_ri.scheduling import labels
@@ -73,7 +73,7 @@ class _NodePoolSpec(Model):
 class NodePool(Object):
     api_version: str = "karpenter.sh/v1"
     spec: _NodePoolSpec
-    raw_spec: dict[str, Any] = Field(alias="spec")
+    raw_spec: dict[str, Any] = Field(validation_alias=AliasPath("spec"))
 
     @property
     def static(self) -> bool:

@@ -52,13 +52,16 @@ class Program:
             feasible = all(low <= 0 <= high for low, high in zip(self._lowest, self._highest, strict=True))
             return Solution(np.zeros(0) if feasible else None, np.zeros(len(self._lowest)), 0, 0, feasible)
         highs, integral = highspy.Highs(), not relaxed and any(self._whole)
-        options = {
+        options: dict[str, float | str] = {
             "output_flag": False,
             "threads": 1,
             "time_limit": max(seconds, 0.001),
             "mip_rel_gap": float(gap),
         }
-        for name, value in (options | ({} if integral else {"solver": "simplex", "simplex_strategy": _PRIMAL, "presolve": "off"})).items():
+        for name, value in (
+            options
+            | ({} if integral else {"solver": "simplex", "simplex_strategy": _PRIMAL, "presolve": "off"})
+        ).items():
             highs.setOptionValue(name, value)
         highs.passModel(self._model(integral))
         if len(start):

@@ -13,6 +13,7 @@ class Supply:
     snapshot: Snapshot
     unavailable: frozenset[tuple[str, str, str]] = frozenset()
     warnings: tuple[str, ...] = ()
+    reached: bool = True
 
 
 def read_supply(source: Ledger | Iterable[Offering]) -> Supply:
@@ -22,6 +23,7 @@ def read_supply(source: Ledger | Iterable[Offering]) -> Supply:
         frozenset[tuple[str, str, str]](),
         [],
     )
+    unread = snapshot
     if not isinstance(source, Ledger):
         snapshot = Snapshot(offerings=tuple(source))
     else:
@@ -35,4 +37,4 @@ def read_supply(source: Ledger | Iterable[Offering]) -> Supply:
         warnings.append(f"{stale} of {len(snapshot.offerings)} pools are stale, so their RIs are not used")
     elif not snapshot.complete and not warnings:
         warnings.append("the ledger is stale: no sweep has finished lately, so pools may be missing")
-    return Supply(snapshot, unavailable, tuple(warnings))
+    return Supply(snapshot, unavailable, tuple(warnings), reached=snapshot is not unread)

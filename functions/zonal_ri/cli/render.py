@@ -1,0 +1,74 @@
+import re
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+import yaml
+
+from zonal_ri.cli.options import (
+    At,
+    Cluster,
+    Files,
+    Overlays,
+    Region,
+    TableName,
+)
+from zonal_ri.cli.output import print_json, warn
+from zonal_ri.cli.sources import Sources
+from zonal_ri.errors import InputError
+from zonal_ri.karpenter.render import Inputs, Renderer
+from zonal_ri.scheduling.pods import DaemonSet
+from zonal_ri.scheduling.schema import read
+
+
+class ManifestFormat(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+def render(
+    cluster: Cluster,
+    files: Files = None,
+    overlays: Overlays = False,
+    table: TableName = None,
+    at: At = None,
+    region: Region = None,
+    output: Annotated[ManifestFormat, typer.Option("--output", "-o")] = ManifestFormat.YAML,
+) -> None:
+    """Print a capped NodePool for each opted-in NodePool and each pool that it can use."""
+    sources = Sources(files, table=table, at=at, region=region)
+    if not sources.manifests.nodepools:
+        raise InputError(
+            "no NodePool was given: pass -f, with the output of "
+            "kubectl get nodepools,nodeclaims,ec2nodeclasses,daemonsets -A -o json"
+        )
+    inputs = Inputs(
+        cluster=cluster,
+        manifests=sources.manifests,
+        daemonsets=read(sources.exports, "DaemonSet", DaemonSet),
+        snapshot=sources.snapshot(),
+        catalog=sources.catalog(prices=False),
+        overlays=overlays,
+        every_node_claim=False,
+    )
+    objects, notes = Renderer(inputs).everything()
+    warn(
+        notes
+        + ["no DaemonSet was given, so none was checked for selecting a NodePool by name"]
+        * (not inputs.daemonsets)
+    )
+    if output is ManifestFormat.JSON:
+        print_json({"apiVersion": "v1", "kind": "List", "items": objects}, sort_keys=True)
+    else:
+        print(yaml.dump_all(objects, Dumper=_Dumper, explicit_start=True), end="")
+
+
+class _Dumper(yaml.SafeDumper):
+    """Also quotes strings such as 1e3 and y, which PyYAML reads as text and Kubernetes does not."""
+
+
+_Dumper.add_implicit_resolver(
+    "tag:yaml.org,2002:float",
+    re.compile(r"^([-+]?[0-9._]+([eE][-+]?[0-9]+)?|0o[0-7]+|[yYnN])$"),
+    list("-+.0123456789yYnN"),
+)

@@ -1,0 +1,1 @@
+"""Stock Karpenter's view of the ledger: capped NodePools, and metrics."""

@@ -1,0 +1,101 @@
+"""The objects that we generate, and how they are told from everyone else's."""
+
+import hashlib
+import re
+from typing import Any
+
+from numpy import base_repr
+
+from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
+from zonal_ri.accounting.pools import ON_DEMAND
+from zonal_ri.inventory.hardware import Hardware
+from zonal_ri.scheduling import labels
+from zonal_ri.scheduling.objects import NodePool
+from zonal_ri.scheduling.quantities import CPU, spell
+from zonal_ri.scheduling.schema import Object
+
+Manifest = dict[str, Any]
+
+ENABLED = "zonal-ri/enabled"
+ALLOW_ACCELERATED = "zonal-ri/allow-accelerated"
+GENERATED = "zonal-ri/generated"
+ORIGINAL = "zonal-ri/original"
+POOL = "zonal-ri/pool"
+
+_ORDER_DIGITS = 7
+
+
+def is_ours(candidate: Object) -> bool:
+    return candidate.metadata.labels.get(GENERATED) == "true"
+
+
+def name_for(original: str, pool: Offering, hardware: Hardware) -> str:
+    """At most 63 characters, as it becomes a label value. Never change this: a new name is a new NodePool.
+
+    Between equal weights Karpenter tries the name that sorts last, so the third part falls as size rises.
+    """
+    size = min(hardware.vcpus * 36**4 + hardware.memory_mib // 32, 36**_ORDER_DIGITS - 1)
+    order = base_repr(36**_ORDER_DIGITS - 1 - size, 36).zfill(_ORDER_DIGITS)
+    digest = hashlib.sha256(f"{original}\n{pool.pool_id}".encode()).hexdigest()[:8]
+    parts = (original[:18], order, pool.instance_type[:14], pool.zone[-2:], digest)
+    return GENERATED_PREFIX + re.sub(r"[^a-z0-9]", "-", "-".join(parts).lower())
+
+
+def from_original(name: str, original: NodePool, pool: Offering, weight: int, cap: int) -> Manifest:
+    spec = _without_nulls(original.raw_spec)
+    node = spec["template"]["spec"]
+    pins = {labels.INSTANCE_TYPE: pool.instance_type, labels.ZONE: pool.zone, labels.CAPACITY_TYPE: ON_DEMAND}
+    if node.get("nodeClassRef", {}).get("kind") != "NodeClass":
+        pins[labels.TENANCY] = pool.tenancy
+    elif labels.TENANCY in original.requirements:  # Auto Mode is not known to accept the label otherwise
+        pins[labels.in_auto_mode(labels.TENANCY)] = pool.tenancy
+    node["requirements"] = [
+        # A pool pinned to one type cannot keep several values open.
+        {field: value for field, value in requirement.items() if field != "minValues"}
+        for requirement in node.get("requirements", [])
+        if labels.canonical(requirement["key"]) not in map(labels.canonical, pins)
+    ] + [{"key": key, "operator": "In", "values": [value]} for key, value in pins.items()]
+    kept = {part: spec[part] for part in ("template", "disruption", "limits") if part in spec}
+    return _nodepool(name, original.name, pool.pool_id, kept | {"weight": weight}, cap)
+
+
+def recapped(existing: NodePool, cap: int) -> Manifest:
+    """Only the cap differs, so no node drifts."""
+    notes = existing.metadata.annotations
+    return _nodepool(
+        existing.name, notes.get(ORIGINAL, ""), notes.get(POOL, ""), _without_nulls(existing.raw_spec), cap
+    )
+
+
+def overlay(name: str, vcpus: int, weight: int) -> Manifest:
+    """Next to nothing, but in proportion, so that consolidation still prefers the smaller slot."""
+    return {
+        "apiVersion": "karpenter.sh/v1alpha1",
+        "kind": "NodeOverlay",
+        "metadata": {"name": name, "labels": {GENERATED: "true"}},
+        "spec": {
+            "weight": weight,
+            "requirements": [{"key": labels.NODEPOOL, "operator": "In", "values": [name]}],
+            "price": f"{vcpus / 10**8:.8f}",
+        },
+    }
+
+
+def _nodepool(name: str, original: str, pool_id: str, spec: Manifest, cap: int) -> Manifest:
+    return {
+        "apiVersion": "karpenter.sh/v1",
+        "kind": "NodePool",
+        "metadata": {
+            "name": name,
+            "labels": {GENERATED: "true"},
+            "annotations": {ORIGINAL: original, POOL: pool_id},
+        },
+        "spec": spec | {"limits": spec.get("limits", {}) | {CPU: spell(CPU, cap)}},
+    }
+
+
+def _without_nulls(value: Any) -> Any:
+    """A deep copy."""
+    if isinstance(value, dict):
+        return {key: _without_nulls(member) for key, member in value.items() if member is not None}
+    return [_without_nulls(member) for member in value] if isinstance(value, list) else value

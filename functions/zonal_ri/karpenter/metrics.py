@@ -1,0 +1,118 @@
+"""Prometheus metrics. Each scrape is built whole from one read, so nothing depends on an order of writes."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
+from threading import Lock
+
+import numpy as np
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from zonal_ri.accounting.offerings import Offering
+from zonal_ri.accounting.times import Clock
+from zonal_ri.inventory.catalog import Catalog
+from zonal_ri.scheduling import overlays
+from zonal_ri.scheduling.manifests import Manifests
+from zonal_ri.scheduling.market import Market
+from zonal_ri.scheduling.requirements import Requirements
+from zonal_ri.scheduling.supply import Supply
+
+RI = "zonal-ri"
+_OFFERING = ("instance_type", "zone", "capacity_type")
+_POOL = ("pool_id", "instance_type", "zone", "platform", "tenancy")
+_COUNTS = {
+    "reserved": "Slots that count.",
+    "withheld": "Slots left out while their RI is being modified.",
+    "used": "Instances that fill a slot.",
+    "claimed": "Open claims.",
+    "available": "Slots on offer; 0 once stale.",
+    "stale": "1 if the count is too old to offer.",
+}
+
+
+class Collector:
+    def __init__(
+        self,
+        supply: Callable[[], Supply],
+        catalog: Callable[[], Catalog],
+        manifests: Callable[[], Manifests],
+        clock: Clock,
+        *,
+        all_types: bool,
+    ) -> None:
+        self._supply, self._catalog, self._manifests = supply, catalog, manifests
+        self._clock, self._all_types = clock, all_types
+        self._last: Sequence[Offering] = ()
+        self._lock = Lock()
+
+    def collect(self) -> list[Metric]:
+        with self._lock:
+            supply = self._supply()
+            if supply.reached:
+                self._last = sorted(supply.snapshot.offerings, key=lambda pool: pool.pool_id)
+            else:  # series that vanished would reset every alert's timer
+                self._last = [replace(pool, available=0, stale=True) for pool in self._last]
+            fresh = _gauge(
+                "ledger_fresh",
+                "1 if the ledger was read and a sweep has finished lately.",
+                (),
+                [((), supply.snapshot.complete)],
+            )
+            return [fresh, *self._pools(self._last), *self._offerings(self._last, supply)]
+
+    def _pools(self, pools: Sequence[Offering]) -> Iterator[Metric]:
+        rows, now = [([getattr(pool, label) for label in _POOL], pool) for pool in pools], self._clock()
+        for name, meaning in _COUNTS.items():
+            yield _gauge(f"pool_{name}", meaning, _POOL, ((key, getattr(pool, name)) for key, pool in rows))
+        ages = ((key, max(0, (now - pool.observed_at).total_seconds())) for key, pool in rows)
+        yield _gauge("pool_age_seconds", "Time since a sweep read the RIs.", _POOL, ages)
+        ends = ((key, pool.next_expiry.timestamp()) for key, pool in rows if pool.next_expiry)
+        yield _gauge("pool_next_expiry_timestamp_seconds", "When the first of the RIs ends.", _POOL, ends)
+
+    def _offerings(self, pools: Sequence[Offering], supply: Supply) -> Iterator[Metric]:
+        catalog, manifests = self._catalog(), self._manifests()
+        market = Market(catalog, manifests, pools)
+        axes, reserved_types = market.axes, {pool.instance_type for pool in pools}
+        zones = catalog.zone_ids.keys() | {pool.zone for pool in pools}  # whatever any subnets are
+        covered = np.broadcast_to(
+            np.array([zone in zones for zone in axes.zones], dtype=bool).reshape(1, -1, 1)
+            & np.array([self._all_types or t.name in reserved_types for t in axes.types], dtype=bool),
+            axes.shape,
+        )
+        slots: dict[tuple[str, ...], bool] = {}
+        for pool in pools:  # pools of two platforms share a series
+            key = (pool.instance_type, pool.zone, RI)
+            slots[key] = slots.get(key, False) or pool.available > 0
+        in_stock = axes.offered & axes.without(supply.unavailable)
+        available = [(axes.names(cell), in_stock[cell]) for cell in axes.cells(covered)]
+        yield _gauge(
+            "offering_available",
+            "1 if it can be launched, anywhere in the Region.",
+            _OFFERING,
+            [*available, *slots.items()],
+        )
+
+        shared, on_sale = [o for o in market.overlays if not o.scoped], covered & axes.offered
+        base = overlays.apply(shared, market.listed_menu(None, Requirements()), {}).steering
+        prices = [(axes.names(cell), base[cell]) for cell in axes.cells(on_sale & ~np.isnan(base))]
+        meaning = "USD an hour for Linux, before any NodePool-scoped overlay."
+        yield _gauge("offering_price_estimate", meaning, _OFFERING, [*prices, *((key, 0) for key in slots)])
+
+        changed = []
+        for name, nodepool in manifests.nodepools.items() if len(shared) < len(market.overlays) else ():
+            listed = market.listed_menu(nodepool.spec.template.spec.node_class_ref, nodepool.requirements)
+            before, after = overlays.apply(shared, listed, {}).steering, market.menu_of(nodepool).steering
+            usable = on_sale & listed.passing(listed.checks(nodepool.requirements, {})) & ~np.isnan(after)
+            changed += [
+                ((*axes.names(cell), name), after[cell]) for cell in axes.cells(usable & (after != before))
+            ]
+        meaning = "USD an hour, where an overlay scoped to the NodePool changes it."
+        yield _gauge("nodepool_offering_price_estimate", meaning, (*_OFFERING, "nodepool"), changed)
+
+
+def _gauge(
+    name: str, meaning: str, labels: Sequence[str], samples: Iterable[tuple[Sequence[str], float]]
+) -> Metric:
+    gauge = GaugeMetricFamily(f"zonal_ri_{name}", meaning, labels=labels)
+    for values, number in sorted(samples):
+        gauge.add_metric(values, round(float(number), 10))
+    return gauge

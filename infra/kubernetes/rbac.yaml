@@ -1,0 +1,29 @@
+apiVersion: v1
+kind: Namespace
+metadata:
+  name: zonal-ri
+  labels: {pod-security.kubernetes.io/enforce: restricted}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: zonal-ri}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: zonal-ri}
+rules:
+  # RBAC cannot select by label, so it is sync that keeps to its own objects.
+  - apiGroups: [karpenter.sh]
+    resources: [nodepools, nodeoverlays]
+    verbs: [list, create, update, delete]
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list]}
+  - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [list]}
+  - {apiGroups: [eks.amazonaws.com], resources: [nodeclasses], verbs: [list]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: zonal-ri}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: zonal-ri}
+subjects:
+  - {kind: ServiceAccount, name: zonal-ri, namespace: zonal-ri}

@@ -1,0 +1,59 @@
+# promtool test rules alerts.test.yaml
+rule_files: [alerts.yaml]
+tests:
+  - name: a stale or missing ledger
+    interval: 1m
+    input_series:
+      - {series: zonal_ri_ledger_fresh, values: 1x9 0x9 1x19 stale}
+      - {series: 'zonal_ri_pool_stale{pool_id="p"}', values: 0x24 1x9 0x30}
+    promql_expr_test:
+      - &quiet {eval_time: 14m, expr: 'ALERTS{alertname="ZonalRiLedgerStale",alertstate="firing"}'}
+      - &stale
+        <<: *quiet
+        eval_time: 16m
+        exp_samples:
+          - {labels: 'ALERTS{alertname="ZonalRiLedgerStale",alertstate="firing",severity="warning"}', value: 1}
+      - {<<: *quiet, eval_time: 22m}
+      - {<<: *stale, eval_time: 32m}
+      - {<<: *quiet, eval_time: 38m}
+      - {<<: *stale, eval_time: 47m}
+  - name: idle for a whole hour
+    interval: 1m
+    input_series:
+      - {series: 'zonal_ri_pool_available{pool_id="idle"}', values: 2x70}
+      - {series: 'zonal_ri_pool_available{pool_id="busy"}', values: 1x30 0 1x40}
+    alert_rule_test:
+      - {eval_time: 59m, alertname: ZonalRiIdle}
+      - eval_time: 61m
+        alertname: ZonalRiIdle
+        exp_alerts:
+          - exp_labels: {pool_id: idle, severity: warning}
+            exp_annotations: {summary: idle has had a free slot for an hour.}
+  - name: ends in 31, 29 and 6 days
+    interval: 1m
+    input_series:
+      - {series: 'zonal_ri_pool_next_expiry_timestamp_seconds{pool_id="far"}', values: 2678400x5}
+      - {series: 'zonal_ri_pool_next_expiry_timestamp_seconds{pool_id="month"}', values: 2505600x5}
+      - {series: 'zonal_ri_pool_next_expiry_timestamp_seconds{pool_id="week"}', values: 518400x5}
+    alert_rule_test:
+      - eval_time: 2m
+        alertname: ZonalRiExpiresIn30Days
+        exp_alerts:
+          - exp_labels: {pool_id: month, severity: info}
+            exp_annotations: {summary: An RI of month ends within 30 days.}
+      - eval_time: 2m
+        alertname: ZonalRiExpiresIn7Days
+        exp_alerts:
+          - exp_labels: {pool_id: week, severity: warning}
+            exp_annotations: {summary: An RI of week ends within 7 days.}
+  - name: sync stops succeeding
+    interval: 1m
+    input_series:
+      - {series: zonal_ri_sync_last_success_timestamp_seconds, values: 0+60x10 600x10}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: ZonalRiSyncFailing}
+      - eval_time: 18m
+        alertname: ZonalRiSyncFailing
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations: {summary: "sync has errors, so NodePool caps may be out of date. Read its log."}

@@ -1,0 +1,15 @@
+import pytest
+
+from tests.system.kubernetes import api_server
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with api_server(tmp_path_factory.mktemp("kubernetes")) as started:
+        yield started
+
+
+@pytest.fixture
+def kube(server):
+    yield server
+    server.kubectl("delete", "nodepools,nodeclaims,nodeoverlays,daemonsets", "--all")

@@ -1,0 +1,90 @@
+"""A real kube-apiserver with Karpenter's CRDs and the shipped RBAC. No controller runs."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tests.system.tools import environment, eventually, free_port, run, serving
+from tests.world import DATA, ROOT
+
+
+class ApiServer:
+    def __init__(self, folder, port):
+        self.folder, self.url = folder, f"https://127.0.0.1:{port}"
+        self.admin = self.kubeconfig("admin", "admin-token")
+
+    def kubeconfig(self, name, token, url=None):
+        cluster = {"server": url or self.url, "certificate-authority": str(self.folder / "apiserver.crt")}
+        config = {
+            "clusters": [{"name": "c", "cluster": cluster}],
+            "users": [{"name": "u", "user": {"token": token}}],
+            "contexts": [{"name": "x", "context": {"cluster": "c", "user": "u"}}],
+            "current-context": "x",
+        }
+        (path := self.folder / f"{name}.kubeconfig").write_text(json.dumps(config))
+        return str(path)
+
+    def kubectl(self, *arguments, stdin=None):
+        return run(
+            "kubectl", f"--cache-dir={self.folder}/cache", *arguments, stdin=stdin, KUBECONFIG=self.admin
+        )
+
+    def apply(self, *objects):
+        self.kubectl("apply", "-f-", stdin=json.dumps({"apiVersion": "v1", "kind": "List", "items": objects}))
+
+    def get(self, kinds, *options):
+        return json.loads(self.kubectl("get", kinds, "-ojson", *options))["items"]
+
+    def ready(self):
+        command = ["kubectl", "get", "--raw=/readyz"]
+        return not subprocess.run(
+            command, env=environment(KUBECONFIG=self.admin), capture_output=True
+        ).returncode
+
+
+@contextmanager
+def api_server(folder):
+    etcd, peer, port = (free_port() for _ in range(3))
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()
+    )
+    (folder / "key.pem").write_bytes(key)
+    (folder / "tokens.csv").write_text("admin-token,admin,1,system:masters\n")
+    store = f"http://127.0.0.1:{etcd}"
+    etcd_flags = {
+        "data-dir": folder / "etcd",
+        "listen-client-urls": store,
+        "advertise-client-urls": store,
+        "listen-peer-urls": f"http://127.0.0.1:{peer}",
+        "log-level": "error",
+    }
+    flags = {
+        "etcd-servers": store,
+        "cert-dir": folder,
+        "bind-address": "127.0.0.1",
+        "advertise-address": "127.0.0.1",
+        "secure-port": port,
+        "endpoint-reconciler-type": "none",
+        "authorization-mode": "RBAC",
+        "token-auth-file": folder / "tokens.csv",
+        "service-account-issuer": "test",
+        "service-account-key-file": folder / "key.pem",
+        "service-account-signing-key-file": folder / "key.pem",
+        "service-cluster-ip-range": "10.0.0.0/24",
+        "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
+    }
+    with (
+        serving(etcd, "etcd", *(f"--{name}={value}" for name, value in etcd_flags.items())),
+        serving(port, "kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())),
+    ):
+        server = ApiServer(folder, port)
+        eventually(server.ready)
+        server.kubectl("create", "-f", DATA / "karpenter/crds")
+        server.kubectl("wait", "--for=condition=Established", "crd", "--all")
+        server.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "infra/kubernetes")
+        token = server.kubectl("create", "token", "zonal-ri", "--namespace=zonal-ri").strip()
+        server.ours = server.kubeconfig("zonal-ri", token)
+        yield server
