@@ -115,7 +115,7 @@ def test_claims_lower_the_cap_and_an_unreachable_ledger_prints_nothing(world, cl
 def test_a_modification_holds_the_cap(world, offline):
     ri = world.ec2.buy(G5, A, 3)
     fill(world, name_of(offline(original())), 2)
-    world.ec2.modify(ri, [(B, 3)])
+    world.ec2.modify(ri)
     assert caps(offline(original())) == ["8"]
 
 
@@ -135,7 +135,7 @@ def test_it_is_the_original_pinned_and_capped(world, offline):
     )
     (made,) = offline(given).json["items"]
     assert made["metadata"] == {
-        "name": "zonal-ri-gpu-zzvzzlr-g5-xlarge-1a-DIGEST",
+        "name": "zonal-ri-gpu-zzvzzlr-g5-xlarge-1a-a45d6290",
         "labels": {"zonal-ri/generated": "true"},
         "annotations": {"zonal-ri/original": "gpu", "zonal-ri/pool": POOL},
     }

@@ -12,4 +12,4 @@ def server(tmp_path_factory):
 @pytest.fixture
 def kube(server):
     yield server
-    server.kubectl("delete", "nodepools,nodeclaims,nodeoverlays,daemonsets", "--all")
+    server.kubectl("delete", "nodepools,nodeclaims,nodeoverlays,daemonsets", "--all", "--timeout=10s")

@@ -78,7 +78,7 @@ def api_server(folder):
     }
     with (
         serving(etcd, "etcd", *(f"--{name}={value}" for name, value in etcd_flags.items())),
-        serving(port, "kube-apiserver", *(f"--{name}={value}" for name, value in flags.items())),
+        serving(port, "kube-apiserver", "--v=0", *(f"--{name}={value}" for name, value in flags.items())),
     ):
         server = ApiServer(folder, port)
         eventually(server.ready)

@@ -8,7 +8,7 @@ import yaml
 
 from tests.objects import catalog, daemonset, node_claim, nodepool, original, owned_by
 from tests.system.tools import eventually, free_port, run, serving
-from tests.world import DATA, G5, ROOT, A, B
+from tests.world import DATA, G5, ROOT, A
 from zonal_ri.karpenter.kube import Kube
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.sandbox.server import TABLE
@@ -122,7 +122,7 @@ def test_k7_doubt_holds_the_cap_at_the_nodes_that_are_staying(kube, world, sync)
         "patch", "nodeclaim/draining", "--type=merge", '--patch={"metadata":{"finalizers":["k.sh/t"]}}'
     )
     kube.kubectl("delete", "nodeclaim/draining", "--wait=false")
-    world.ec2.modify(ri, [(B, 4)])
+    world.ec2.modify(ri)
     world.sweep(after=1)
     sync()
     assert state(kube) == (["8"], 1)

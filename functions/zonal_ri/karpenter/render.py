@@ -109,32 +109,20 @@ class Renderer:
         return None
 
     def _cap(self, name: str, pool: Offering, hardware: Hardware, notes: list[str]) -> int:
-        each, own = hardware.vcpus * ONE, self._own(name, pool)
-        slots = max(0, pool.reserved + pool.withheld - pool.claimed - (pool.used - own))
-        namesakes = sorted({str(u.cluster) for u in pool.usage if u.nodepool == name})
-        if pool.stale or pool.withheld:
-            doubt = "the count is stale" if pool.stale else "an RI is being modified"
-        elif not own and slots < self._staying[name]:
-            # With a wrong cluster name its own nodes would count against it, and be evicted.
-            doubt = (
-                f"the ledger shows none of its nodes in cluster {self._in.cluster}; is that the right name?"
-            )
-        else:
-            if (
-                namesakes
-                and not any(u.cluster == self._in.cluster for p in self._pools for u in p.usage)
-                and not own
-            ):
-                notes.append(
-                    f"{name} has instances only in cluster {namesakes[0]}; is {self._in.cluster} right?"
-                )
-            return slots * each
+        each, own, cluster = hardware.vcpus * ONE, self._own(name, pool), self._in.cluster
+        slots = pool.reserved + pool.withheld - pool.claimed - (pool.used - own)
+        doubt = "the count is stale" if pool.stale else "an RI is being modified" if pool.withheld else None
+        if not own and max(0, slots) < self._staying[name]:
+            # Under a wrong cluster name its own nodes would count against it, and be evicted.
+            doubt = doubt or f"the ledger shows none of its nodes in cluster {cluster}; is that the right name?"
+            slots += self._staying[name]
+        elif not own and (others := [u.cluster for u in pool.usage if u.nodepool == name]):
+            notes.append(f"{name} has instances in cluster {others[0]} and none in {cluster}")
+        cap = max(0, slots) * each
+        if not doubt:
+            return cap
         notes.append(f"{name} is held at its own nodes: {doubt}")
-        last = (
-            self._existing[name].spec.limits.get(CPU, slots * each)
-            if name in self._existing
-            else slots * each
-        )
+        last = self._existing[name].spec.limits.get(CPU, cap) if name in self._existing else cap
         return min(last, self._nodes(name, own) * each)
 
     def _hold_if_unknown(self, existing: NodePool, wanted: Wanted) -> None:

@@ -58,10 +58,9 @@ class Program:
             "time_limit": max(seconds, 0.001),
             "mip_rel_gap": float(gap),
         }
-        for name, value in (
-            options
-            | ({} if integral else {"solver": "simplex", "simplex_strategy": _PRIMAL, "presolve": "off"})
-        ).items():
+        if not integral:
+            options |= {"solver": "simplex", "simplex_strategy": _PRIMAL, "presolve": "off"}
+        for name, value in options.items():
             highs.setOptionValue(name, value)
         highs.passModel(self._model(integral))
         if len(start):
