@@ -5,7 +5,7 @@ from importlib import import_module
 from zonal_ri.cli.output import print_table, say
 from zonal_ri.sandbox.server import isolate
 
-BENCHMARKS = ("events", "sweep", "cold_start", "bill", "placement")
+BENCHMARKS = ("events", "sweep", "cold_start", "bill", "placement", "consolidation")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("run.py bench")

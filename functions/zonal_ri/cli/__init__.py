@@ -8,6 +8,7 @@ import typer
 
 from zonal_ri.cli import (
     claim,
+    consolidate,
     demo,
     explain,
     instance_types,
@@ -42,6 +43,7 @@ for command in (
     mark_unavailable.mark_unavailable,
     instance_types.instance_types,
     place.place,
+    consolidate.consolidate,
     metrics.metrics,
 ):
     app.command()(command)

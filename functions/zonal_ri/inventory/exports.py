@@ -100,6 +100,14 @@ def load(paths: Iterable[str]) -> Exports:
     return exports
 
 
+def of(documents: Iterable[Document]) -> Exports:
+    """From a program's own dicts."""
+    exports = Exports()
+    if not exports.add("the manifests", list(documents)):
+        raise InputError("each manifest must be a dict with a kind")
+    return exports
+
+
 def _check_pages(exports: Exports) -> None:
     for name in LISTINGS:
         pages = exports.documents.get(name, [])

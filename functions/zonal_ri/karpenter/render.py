@@ -114,7 +114,9 @@ class Renderer:
         doubt = "the count is stale" if pool.stale else "an RI is being modified" if pool.withheld else None
         if not own and max(0, slots) < self._staying[name]:
             # Under a wrong cluster name its own nodes would count against it, and be evicted.
-            doubt = doubt or f"the ledger shows none of its nodes in cluster {cluster}; is that the right name?"
+            doubt = (
+                doubt or f"the ledger shows none of its nodes in cluster {cluster}; is that the right name?"
+            )
             slots += self._staying[name]
         elif not own and (others := [u.cluster for u in pool.usage if u.nodepool == name]):
             notes.append(f"{name} has instances in cluster {others[0]} and none in {cluster}")

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Self
 
-from zonal_ri.errors import InputError
 from zonal_ri.inventory import exports
 from zonal_ri.inventory.exports import Exports
 from zonal_ri.inventory.records import Document
@@ -26,10 +25,7 @@ class Manifests:
     @classmethod
     def parse(cls, documents: Iterable[Document]) -> Self:
         """From Kubernetes objects or lists, as dicts. Kinds other than Karpenter's are ignored."""
-        found = Exports()
-        if not found.add("the manifests", list(documents)):
-            raise InputError("each manifest must be a dict with a kind")
-        return cls.from_exports(found)
+        return cls.from_exports(exports.of(documents))
 
     @classmethod
     def from_files(cls, *paths: str | PathLike[str]) -> Self:

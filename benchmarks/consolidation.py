@@ -1,0 +1,65 @@
+"""Seeded clusters at the default settings, against a model of Karpenter's search and the lower bound."""
+
+import resource
+import time
+from concurrent.futures import ProcessPoolExecutor
+
+from benchmarks import clusters
+from benchmarks.karpenter_model import Model
+from benchmarks.market import NOW, catalog
+from zonal_ri.consolidation import Cluster, Settings, consolidate
+from zonal_ri.consolidation.problem import Problem
+from zonal_ri.scheduling.market import Market
+from zonal_ri.scheduling.supply import read_supply
+
+SEEDS = {20: 3, 200: 3, 2_000: 1}
+
+
+def run():
+    yield [
+        "Cluster",
+        ">Nodes",
+        ">Pods",
+        ">Before",
+        ">Model",
+        ">Plan",
+        ">Bound",
+        ">Above it",
+        ">Evictions a pod",
+        ">Seconds",
+        ">MB",
+    ]
+    cases = [
+        (profile, size, seed)
+        for size, n in SEEDS.items()
+        for profile in clusters.PROFILES
+        for seed in range(n)
+    ]
+    # A process for each, so that its peak memory is its own.
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as processes:
+        yield from processes.map(measure, *zip(*cases, strict=True))
+
+
+def measure(profile, size, seed):
+    objects, pools = clusters.build(profile, size, seed)
+    prices, began = catalog(), time.perf_counter()
+    cluster = Cluster.parse(objects)
+    plan = consolidate(cluster, prices, pools, now=NOW)
+    seconds, megabytes = (
+        time.perf_counter() - began,
+        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
+    )
+    model = Model(
+        Problem(cluster, Market(prices, cluster.manifests, pools), read_supply(pools), Settings(), NOW)
+    ).run()
+    costs = (plan.hourly_cost_before, model, plan.hourly_cost_after, plan.lower_bound)
+    return [
+        profile,
+        size,
+        len(cluster.pods),
+        *(f"{cost:.3f}" for cost in costs),
+        f"{plan.hourly_cost_after / plan.lower_bound - 1:.1%}",
+        f"{plan.evictions / max(1, plan.pods_moved):.2f}",
+        f"{seconds:.1f}",
+        megabytes,
+    ]

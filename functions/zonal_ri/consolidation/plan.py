@@ -1,0 +1,84 @@
+"""What the user sets, and what comes back. Money is USD an hour."""
+
+import math
+from dataclasses import dataclass
+
+from zonal_ri.errors import InputError
+from zonal_ri.scheduling.placement import Omission
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    time_limit: float = 10.0  # seconds of search
+    min_saving: float = 0.0  # for each move
+    max_nodes: int | None = 8  # that one move removes
+    max_vcpus: int | None = None  # of a node to launch
+    allow_spot: bool = False
+    allow_accelerated: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.time_limit < math.inf:
+            raise InputError(f"the time limit must be above 0 seconds, not {self.time_limit}")
+        if not 0 <= self.min_saving < 1e9:
+            raise InputError(f"the minimum saving must be 0 or more, not {self.min_saving}")
+        for what, number in (
+            ("nodes that a move removes", self.max_nodes),
+            ("vCPUs of a new node", self.max_vcpus),
+        ):
+            if number is not None and number < 1:
+                raise InputError(f"the most {what} must be at least 1, not {number}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    name: str
+    nodepool: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    labels: dict[str, str]  # the values chosen for custom labels that the NodePool leaves open
+
+
+@dataclass(frozen=True)
+class Overrun:
+    """A NodePool's disruption budget, where a move needs more of it than there is."""
+
+    nodepool: str
+    needs: int
+    allows: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Move:
+    remove: tuple[str, ...]
+    launch: tuple[Launch, ...]
+    pods: dict[str, str]  # "namespace/name" to its new node
+    hourly_saving: float
+    exceeds_budget: bool
+    overruns: tuple[Overrun, ...]
+
+
+@dataclass(frozen=True)
+class Use:
+    """Requests as a share of what is allocatable."""
+
+    cpu: float
+    memory: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """The costs and the bound are None if the price of any node is unknown."""
+
+    hourly_cost_before: float | None
+    hourly_cost_after: float | None
+    lower_bound: float | None
+    hourly_saving: float
+    moves: tuple[Move, ...]
+    evictions: int
+    pods_moved: int
+    use_before: Use
+    use_after: Use
+    left_alone: tuple[Omission, ...]  # Karpenter's nodes that are not candidates
+    pinned: tuple[Omission, ...]  # pods
+    warnings: tuple[str, ...]

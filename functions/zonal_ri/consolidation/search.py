@@ -1,0 +1,126 @@
+"""Which moves to make. A small cluster is solved outright, and a larger one in passes."""
+
+from collections.abc import Callable
+from itertools import count, islice
+from math import inf
+from random import Random
+
+from zonal_ri.consolidation.exact import best_move
+from zonal_ri.consolidation.fleet import Fleet, Step
+from zonal_ri.consolidation.packing import Packer
+from zonal_ri.consolidation.problem import Problem
+from zonal_ri.consolidation.relaxation import relax
+
+_EVICTIONS_A_POD = 1.5
+_USUAL_SIZE = 8
+_PATIENCE = 5  # passes without a gain, for each candidate
+_SMALL = 12  # candidates
+
+
+class Search:
+    def __init__(self, problem: Problem, stopwatch: Callable[[], float]) -> None:
+        self._p, self._stopwatch, self._rng = problem, stopwatch, Random(0)
+        self._deadline = stopwatch() + problem.settings.time_limit
+        self._guide = relax(problem, problem.settings.time_limit / 3)
+        self.best, self.bound, self.cut_short = Fleet(problem), self._guide.bound, False
+
+    def run(self) -> None:
+        p, began = self._p, self._stopwatch()
+        if not p.candidates:
+            self.bound = self.best.cost
+            return
+        self._offer(self._pass(Fleet(p), tries=1))
+        self.cut_short, one_try = self._left() <= 0, self._stopwatch() - began
+        if len(p.candidates) <= _SMALL:
+            self._solve_outright()
+        last_gain = 0
+        for number in count(1):
+            if (
+                self._left() <= one_try / 4
+                or self.best.cost <= self.bound + 1
+                or number - last_gain > _PATIENCE * len(p.candidates)
+            ):
+                break
+            # Redo the plan from some point on, with as much care as the time allows.
+            kept = self._rng.choice([0, self._rng.randint(0, len(self.best.steps))]) if number > 1 else 0
+            share = 1 - kept / (len(self.best.steps) + 1)
+            fleet = Fleet(p)
+            for step in self.best.steps[:kept]:
+                fleet.apply(step)
+            tries = int(min(8, max(1, self._left() / 2 / max(one_try * share, 1e-3))))
+            if self._offer(self._pass(fleet, tries)):
+                last_gain = number
+
+    def _solve_outright(self) -> None:
+        p, fleet = self._p, Fleet(self._p)
+        if answer := best_move(fleet, p.candidates, p.launchable.tolist(), self._left() / 2):
+            if len(p.candidates) <= (p.settings.max_nodes or inf) and (p.headroom >= 0).all():
+                self.bound = max(self.bound, fleet.cost - answer.most_saving)
+            if answer.step and fleet.worthwhile(self._saving(fleet, answer.step)):
+                fleet.apply(answer.step)
+                self._offer(self._pass(fleet, tries=1))
+
+    def _offer(self, fleet: Fleet) -> bool:
+        if better := (fleet.cost, fleet.evictions) < (self.best.cost, self.best.evictions):
+            self.best = fleet
+        return better
+
+    def _pass(self, fleet: Fleet, tries: int) -> Fleet:
+        """First the nodes that the relaxation gives up, sparing their pods a second move. Then the rest."""
+        doomed = [n for n in self._p.candidates if self._guide.keep[n] < self._rng.uniform(0.1, 0.9)]
+        self._empty(fleet, doomed, tries, spare=True)
+        self._empty(fleet, self._p.candidates, tries, spare=False)
+        return fleet
+
+    def _empty(self, fleet: Fleet, nodes: list[int], tries: int, *, spare: bool) -> None:
+        p, rng = self._p, self._rng
+        waste = {n: self._waste(fleet, n) for n in nodes if fleet.alive[n]}
+        queue = sorted(waste, key=lambda n: -waste[n] / max(1, int(p.price[n])) * rng.uniform(0.8, 1))
+        most = p.settings.max_nodes or len(nodes)
+        while queue and self._left() > 0:
+            seed, best, best_score = queue[0], None, 0.0
+            # Pods of one NodePool and zone can share a new node; now and then others can too.
+            like = (
+                n
+                for n in queue[1:]
+                if (p.zones[n], p.nodes[n].nodepool) == (p.zones[seed], p.nodes[seed].nodepool)
+            )
+            peers = list(islice(like, 3 * max(most, _USUAL_SIZE)))
+            for attempt in range(tries + 1):
+                among = peers if len(peers) >= most or rng.random() < 0.5 else queue[1 : 3 * most]
+                size = min(len(among), rng.choice([most - 1, rng.randrange(most)]))
+                if attempt == tries and best:
+                    break
+                remove = [seed, *rng.sample(among, size if attempt < tries else 0)]
+                targets = fleet.alive.copy()
+                targets[queue if spare else remove] = False
+                step = Packer(fleet, self._guide, remove, rng).pack(targets)
+                if (
+                    step
+                    and fleet.worthwhile(saving := self._saving(fleet, step))
+                    and self._humane(fleet, step)
+                ):
+                    # The share of these nodes' waste that is recovered: what is not is lost for good.
+                    score = (saving or 0) / max(1, sum(waste[n] for n in remove))
+                    if score > best_score:
+                        best, best_score = step, score
+            if best:
+                fleet.apply(best)
+            queue = [n for n in queue[1:] if fleet.alive[n]]
+
+    def _waste(self, fleet: Fleet, node: int) -> float:
+        p, pool = self._p, self._p.pool[node]
+        cost = self._guide.slot_worth[pool] if pool and fleet.filled[pool] <= p.slots[pool] else p.price[node]
+        return float(
+            max(cost / 100, cost - sum(self._guide.worth[kind] * n for kind, n in fleet.loads[node].items()))
+        )
+
+    def _humane(self, fleet: Fleet, step: Step) -> bool:
+        evictions = fleet.evictions + fleet.load_of(step.remove).total()
+        return evictions <= _EVICTIONS_A_POD * (fleet.moved + fleet.first_evictions(step.remove))
+
+    def _saving(self, fleet: Fleet, step: Step) -> int | None:
+        return fleet.saving(step.remove, [host for host, _ in step.launch])
+
+    def _left(self) -> float:
+        return self._deadline - self._stopwatch()

@@ -1,0 +1,99 @@
+"""Builders of nodes and pods."""
+
+from functools import cache
+
+from tests.world import A
+from zonal_ri.inventory.hardware import Hardware
+from zonal_ri.sandbox.catalog import every_instance_type
+from zonal_ri.scheduling import instance_types
+from zonal_ri.scheduling.labels import CAPACITY_TYPE, HOSTNAME, NODEPOOL, OS, ZONE
+from zonal_ri.scheduling.node_classes import NodeClass
+from zonal_ri.scheduling.quantities import spell
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+@cache
+def facts(instance_type):
+    """Its labels, capacity and allocatable resources."""
+    hardware = Hardware.model_validate(every_instance_type()[instance_type])
+    total = instance_types.capacity(hardware, NodeClass())
+    return (
+        instance_types.type_labels(hardware),
+        total,
+        instance_types.allocatable(hardware, NodeClass(), total),
+    )
+
+
+def node(
+    name,
+    instance_type,
+    zone=A,
+    capacity_type="on-demand",
+    nodepool="default",
+    labels=None,
+    annotations=None,
+    **spec,
+):
+    own, total, allocatable = facts(instance_type)
+    own = own | {HOSTNAME: name, OS: "linux", ZONE: zone, CAPACITY_TYPE: capacity_type, NODEPOOL: nodepool}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": own | (labels or {}), "annotations": annotations},
+        "spec": spec,
+        "status": {
+            "capacity": {resource: spell(resource, amount) for resource, amount in total.items()},
+            "allocatable": {resource: spell(resource, amount) for resource, amount in allocatable.items()},
+            "conditions": [{"type": "Ready", "status": "True"}],
+        },
+    }
+
+
+def container(cpu, memory="0", more=None, **rest):
+    return {
+        "name": "c",
+        "image": "i",
+        "resources": {"requests": {"cpu": cpu, "memory": memory, **(more or {})}},
+        **rest,
+    }
+
+
+def pod(
+    name,
+    on,
+    cpu="100m",
+    memory="100Mi",
+    more=None,
+    app="web",
+    owner="ReplicaSet",
+    annotations=None,
+    status=None,
+    **spec,
+):
+    owners = [{"apiVersion": "apps/v1", "kind": owner, "name": app, "uid": "1"}] if owner else []
+    metadata = {"name": name, "namespace": "default", "labels": {"app": app}, "ownerReferences": owners}
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": metadata | {"annotations": annotations},
+        "spec": {"nodeName": on, "containers": [container(cpu, memory, more)], **spec},
+        "status": status or {"phase": "Running"},
+    }
+
+
+def pod_rule(rule, topology, app="web"):
+    return {rule: {REQUIRED: [{"topologyKey": topology, "labelSelector": {"matchLabels": {"app": app}}}]}}
+
+
+def apart(app="web"):
+    return pod_rule("podAntiAffinity", HOSTNAME, app)
+
+
+def pod_budget(name, allowed, app="web"):
+    return {
+        "kind": "PodDisruptionBudget",
+        "metadata": {"name": name, "namespace": "default"},
+        "spec": {"selector": {"matchLabels": {"app": app}}},
+        "status": {"disruptionsAllowed": allowed},
+    }
