@@ -1,4 +1,4 @@
-"""Seeded clusters at the default settings, against a model of Karpenter's search and the lower bound."""
+"""Seeded clusters, against a model of Karpenter's search and the lower bound."""
 
 import resource
 import time
@@ -44,7 +44,7 @@ def measure(profile, size, seed):
     objects, pools = clusters.build(profile, size, seed)
     prices, began = catalog(), time.perf_counter()
     cluster = Cluster.parse(objects)
-    plan = consolidate(cluster, prices, pools, now=NOW)
+    plan = consolidate(cluster, prices, pools, Settings(time_limit=30 if size > 200 else 10), now=NOW)
     seconds, megabytes = (
         time.perf_counter() - began,
         resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,

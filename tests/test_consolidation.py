@@ -1,11 +1,13 @@
 from dataclasses import replace
 from datetime import timedelta
+from itertools import count
 
 import pytest
 
 from tests.clusters import apart, container, node, pod, pod_budget, pod_rule
 from tests.objects import GPU, PRICES, TAINT, catalog, daemonset, need, node_class, nodepool, types
 from tests.world import G5, START, A, B
+from zonal_ri import ZonalRiError
 from zonal_ri.accounting.times import iso
 from zonal_ri.consolidation import Cluster, consolidate, moves
 from zonal_ri.sandbox.server import TABLE
@@ -133,7 +135,9 @@ def test_m4_the_discount_follows_any_matching_instance(world, plan):
 )
 def test_m5_a_move_beyond_the_budget_is_flagged(cli, budgets, allows):
     full = [
-        part for n in range(17) for part in (node(f"n{n}", C5A), pod(f"p{n}", f"n{n}", "3800m", "6000Mi"))
+        part
+        for n in range(17)
+        for part in (node(f"n{n}", C5A, annotations=HANDS_OFF), pod(f"p{n}", f"n{n}", "3800m", "6000Mi"))
     ]
     (move,) = cli.json(
         "consolidate", catalog(), m1(), full, default(budgets=budgets), "--at=2026-07-01T12:00Z"
@@ -251,7 +255,7 @@ def test_the_checker_alone_refuses(cli, monkeypatch, obstacle):
     blocked = OBSTACLES[obstacle][0]
     cluster = Cluster.parse([*blocked, *[default()] * all(o["kind"] != "NodePool" for o in blocked)])
     monkeypatch.setattr(moves.Narrator, "plan", lambda *_: (move,))
-    with pytest.raises(Exception, match="failed its check"):
+    with pytest.raises(ZonalRiError, match="failed its check"):
         consolidate(cluster, loaded)
 
 
@@ -259,9 +263,7 @@ def test_the_checker_alone_refuses(cli, monkeypatch, obstacle):
 def test_the_checker_refuses_a_move_that_does_not_add_up(cli, monkeypatch, change):
     real = moves.Narrator.plan
     monkeypatch.setattr(moves.Narrator, "plan", lambda *given: [replace(m, **change) for m in real(*given)])
-    cli("consolidate", catalog(), m1(), default(), node_class(), "--table", "t" * 3).refused(
-        "not shown", status=1
-    )
+    cli("consolidate", catalog(), m1(), default()).refused("not shown", status=1)
 
 
 def test_the_users_settings(plan):
@@ -293,3 +295,12 @@ def test_bad_input(cli):
     cli("consolidate", catalog(), m1(), "--time-limit=0").refused("time limit")
     cli("consolidate", catalog(), m1(), "--min-saving=nan").refused("minimum saving")
     cli("consolidate", catalog()).refused("kubeconfig")
+
+
+def test_full_nodes_are_not_evicted_along_with_a_good_move(cli):
+    full = [
+        part for n in range(17) for part in (node(f"n{n}", C5A), pod(f"p{n}", f"n{n}", "3800m", "6000Mi"))
+    ]
+    cluster, loaded = Cluster.parse([*m1(), *full, default()]), Catalog.from_files(cli.save(catalog()))
+    plan = consolidate(cluster, loaded, stopwatch=count(0, 0.02).__next__)
+    assert [(move.remove, move.hourly_saving) for move in plan.moves] == [(("A", "B"), 0.1352)]

@@ -6,6 +6,7 @@ from urllib.request import ProxyHandler, build_opener
 import pytest
 import yaml
 
+from tests.clusters import node, pod
 from tests.objects import catalog, daemonset, node_claim, nodepool, original, owned_by
 from tests.system.tools import eventually, free_port, run, serving
 from tests.world import DATA, G5, ROOT, A
@@ -208,3 +209,14 @@ def test_promtool_passes_the_alerts_the_metrics_and_the_dashboards_queries(world
     panels = json.loads((ROOT / "infra/grafana/dashboard.json").read_text())["panels"]
     rules = [{"record": f"panel:{panel['id']}", "expr": panel["targets"][0]["expr"]} for panel in panels]
     run("promtool", "check", "rules", cli.save({"groups": [{"name": "dashboard", "rules": rules}]}))
+
+
+def test_consolidate_reads_a_live_cluster_as_it_reads_kubectls_export(kube, cli):
+    pods = [pod(name, name, "1500m", "5900Mi") for name in "ab"] + [
+        pod(f"idle-{n}", "a", "0", "0") for n in range(3)
+    ]
+    kube.apply(*(node(name, "c5a.xlarge") for name in "ab"), *pods, nodepool("default"), daemonset())
+    exported = kube.get("nodes,pods,pdb,daemonsets,nodepools", "-A")
+    live = cli.json("consolidate", catalog(), "--kubeconfig", kube.admin)
+    assert (live["hourly_saving"], live["pods_moved"]) == (0.1352, 5)
+    assert live == cli.json("consolidate", catalog(), exported)

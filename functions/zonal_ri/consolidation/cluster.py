@@ -96,7 +96,7 @@ class Cluster:
         self.daemons = list(daemons.values())
         # An open Capacity Reservation shows on the instance, and not on the node.
         self.reserved_ids = {i.id for i in found.instances() if i.capacity_reservation}
-        self.pods_in = cache(self._pods_in)
+        self.pods_in, self.acquired_labels = cache(self._pods_in), cache(self._acquired_labels)
 
     def billing(self, node: Node) -> PoolKey:
         """The pool that the node would be in, were it On-Demand."""
@@ -110,7 +110,7 @@ class Cluster:
         labelled = node.labels.get(labels.CAPACITY_TYPE) == "reserved" or labels.RESERVATION_ID in node.labels
         return labelled or node.spec.provider_id.rpartition("/")[2] in self.reserved_ids
 
-    def acquired_labels(self, nodepool: str) -> dict[str, str]:
+    def _acquired_labels(self, nodepool: str) -> dict[str, str]:
         """Custom labels that its nodes have, some of them added after launch, as by a GPU operator."""
         nodes = (node for node in self.nodes.values() if node.nodepool == nodepool)
         return {key: value for node in nodes for key, value in node.labels.items() if labels.is_custom(key)}

@@ -52,6 +52,9 @@ class Fleet:
         )
         return direct + self._pools_cost(self.filled) - self._pools_cost(filled)
 
+    def saving_of(self, step: Step) -> int | None:
+        return self.saving(step.remove, [host for host, _ in step.launch])
+
     def worthwhile(self, saving: int | None) -> bool:
         return saving is not None and saving >= self._least
 

@@ -1,5 +1,6 @@
 """A quick home for the pods of a few nodes: free room first, and then the launches that waste least."""
 
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -11,19 +12,27 @@ from zonal_ri.consolidation.relaxation import Floats, Guide
 from zonal_ri.scheduling.menu import Mask
 
 _SHORTLIST = 12
+_ROOMY = 0.15  # of a move's pods: a node with that much room is packed like a new one
+_SURE = 0.98  # how much of the room that is left for later gets filled
 Rows = NDArray[np.intp]
 
 
 class Packer:
-    """Packs once. Kinds are numbered afresh here, dearest first."""
+    """Packs once. Kinds are numbered afresh here, dearest first.
 
-    def __init__(self, fleet: Fleet, guide: Guide, remove: list[int], rng: Random) -> None:
+    `to_come` is the worth of the pods that later moves can be counted on to bring. With some, a move may
+    launch a node that is better value than it can fill, and `credit` is the worth of the room that it leaves.
+    """
+
+    def __init__(self, fleet: Fleet, guide: Guide, remove: list[int], to_come: float, rng: Random) -> None:
+        self.credit, self._to_come = 0.0, to_come
         self._fleet, self._p, self._guide, self._remove, self._rng = fleet, fleet.problem, guide, remove, rng
         load = fleet.load_of(remove)
         self._kinds = sorted(load, key=lambda kind: -guide.worth[kind] * rng.uniform(0.7, 1))
         self._columns: Rows = np.array(self._kinds, dtype=np.intp)
         self._left = np.array([load[kind] for kind in self._kinds], dtype=np.int64)
         self._requests, self._worth = self._p.requests[self._kinds], guide.worth[self._kinds]
+        self._demand, self._whole_worth = self._left @ self._requests + 1e-9, self._left @ self._worth
         position = {kind: n for n, kind in enumerate(self._kinds)}
         self._clash = np.zeros((len(load), len(load)), dtype=bool)
         for n, kind in enumerate(self._kinds):
@@ -37,12 +46,30 @@ class Packer:
             if (launch := self._launch()) is None:
                 return None
             step.launch = launch
+            self._spare_the_unchanged(step)
         return step
+
+    def _spare_the_unchanged(self, step: Step) -> None:
+        """A node that would only be replaced by one no cheaper, with the same pods, stays."""
+        fleet = self._fleet
+        for node, new in product(self._remove, step.launch):
+            if node in step.remove and new in step.launch and fleet.loads[node] == new[1]:
+                smaller = Step([n for n in step.remove if n != node], step.onto, list(step.launch))
+                smaller.launch.remove(new)
+                if (fleet.saving_of(smaller) or 0) >= (fleet.saving_of(step) or 0):
+                    step.remove, step.launch = smaller.remove, smaller.launch
 
     def _use_free_room(self, targets: Mask) -> dict[int, Load]:
         fleet = self._fleet
         rows = np.flatnonzero(targets & (fleet.room >= self._requests.min(axis=0)).all(axis=1))
         room, allowed, onto = fleet.room[rows], fleet.allowed[np.ix_(rows, self._columns)], dict[int, Load]()
+        for n in np.flatnonzero((self._times_over(room) > _ROOMY) & allowed.any(axis=1))[::-1][:3].tolist():
+            (counts,) = self._fill_evenly(room[[n]], allowed[[n]])
+            if counts.any():
+                onto[int(rows[n])] = self._load(counts)
+                room[n] -= counts @ self._requests
+                allowed[n] &= ~self._clash[counts > 0].any(axis=0)
+                self._left -= counts
         for n in np.flatnonzero(allowed.any(axis=0)).tolist():
             request = self._requests[n]
             while self._left[n] and len(
@@ -61,8 +88,10 @@ class Packer:
         """Best value first. At each turn, one node for all that is left is also an answer."""
         p, fleet, chosen = self._p, self._fleet, list[tuple[int, Load]]()
         budget, best = fleet.saving(self._remove, []) or 0, None
+        to_beat = budget
         near = np.isin(p.zones[p.launchable], p.zones[self._remove]) | (p.pool[p.launchable] > 0)
-        options = p.launchable[near]
+        # Only Spot's price and the RIs differ by zone, so only they are a reason to leave one.
+        options = p.launchable[near | p.spot[p.launchable]]
         while self._left.any():
             hosts = [host for host, _ in chosen]
             slot_free = (fleet.filled_after(self._remove, hosts) < p.slots)[p.pool[options]]
@@ -82,19 +111,36 @@ class Packer:
             hosts_now, prices = options[able], prices[able]
             counts = self._fill_in_order(hosts_now)
             if len(whole := np.flatnonzero((counts == self._left).all(axis=1))):
-                last = whole[charges[whole].argmin()]
-                best, budget = [*chosen, (int(hosts_now[last]), self._load(self._left))], int(prices[last])
+                spare = (
+                    self._times_over(p.room[hosts_now[whole]] - self._left @ self._requests)
+                    * self._whole_worth
+                )
+                credits = np.minimum(spare * _SURE, np.minimum(self._to_come, charges[whole]))
+                last = (charges[whole] - credits).argmin()
+                if (net := int(prices[whole[last]] - credits[last])) < to_beat:
+                    best, to_beat = [*chosen, (int(hosts_now[whole[last]]), self._load(self._left))], net
+                    self.credit = float(credits[last])
             short = np.argsort(-(counts @ self._worth) / charges, kind="stable")[:_SHORTLIST]
-            even = self._fill_evenly(hosts_now[short])
+            even = self._fill_evenly(
+                p.room[hosts_now[short]], p.allowed[np.ix_(hosts_now[short], self._columns)]
+            )
             better = even @ self._worth > counts[short] @ self._worth
             counts[short[better]] = even[better]
-            value = np.where(prices < budget, counts @ self._worth / charges, 0)
+            value = np.where(prices < to_beat, counts @ self._worth / charges, 0)
             if not value[pick := value.argmax()]:
                 break
             chosen.append((int(hosts_now[pick]), self._load(counts[pick])))
             self._left -= counts[pick]
-            budget -= int(prices[pick])
-        return best if self._left.any() else chosen
+            budget, to_beat = budget - int(prices[pick]), to_beat - int(prices[pick])
+        if self._left.any():
+            return best
+        self.credit = 0
+        return chosen
+
+    def _times_over(self, room: Ints) -> Floats:
+        """How many times each row of room would hold this move's pods, were they divisible."""
+        times: Floats = ((room + 1) / self._demand).min(axis=1)
+        return times
 
     def _fill_in_order(self, hosts: Rows) -> Ints:
         """How many of each kind each host would take, dearest kind first."""
@@ -108,9 +154,9 @@ class Packer:
                 allowed[taken > 0] &= ~self._clash[n]
         return counts
 
-    def _fill_evenly(self, hosts: Rows) -> Ints:
+    def _fill_evenly(self, room: Ints, allowed: Mask) -> Ints:
         """The same, a pod at a time, each the one that is most like the room that is left."""
-        room, allowed = self._p.room[hosts], self._p.allowed[np.ix_(hosts, self._columns)] & (self._left > 0)
+        room, allowed = room.copy(), allowed & (self._left > 0)
         counts, size = np.zeros(allowed.shape, dtype=np.int64), np.maximum(1, room).astype(float)
         shapes: Floats = self._requests / size[:, None, :]
         shapes[:, :, 2] = 0  # the pod count is no part of a shape

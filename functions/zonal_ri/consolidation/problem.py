@@ -136,6 +136,7 @@ class Problem:
         number = {key: n for n, key in enumerate(pools, start=1)}
         billed = [(self.cluster.billing(node), node.capacity_type) for node in self.nodes]
         billed += [(option.billing, option.launch.capacity_type) for option in self.options]
+        self.spot = np.array([kind == SPOT for _, kind in billed], dtype=bool)
         self.pool = np.array(
             [number.get(key, 0) if kind == ON_DEMAND else 0 for key, kind in billed], dtype=int
         )

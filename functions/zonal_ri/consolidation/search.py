@@ -5,6 +5,8 @@ from itertools import count, islice
 from math import inf
 from random import Random
 
+import numpy as np
+
 from zonal_ri.consolidation.exact import best_move
 from zonal_ri.consolidation.fleet import Fleet, Step
 from zonal_ri.consolidation.packing import Packer
@@ -21,6 +23,8 @@ class Search:
     def __init__(self, problem: Problem, stopwatch: Callable[[], float]) -> None:
         self._p, self._stopwatch, self._rng = problem, stopwatch, Random(0)
         self._deadline = stopwatch() + problem.settings.time_limit
+        # Nodes of one sort have pods that can share a new node.
+        self._sort = [(node.nodepool, node.zone, node.capacity_type) for node in problem.nodes]
         self._guide = relax(problem, problem.settings.time_limit / 3)
         self.best, self.bound, self.cut_short = Fleet(problem), self._guide.bound, False
 
@@ -56,7 +60,7 @@ class Search:
         if answer := best_move(fleet, p.candidates, p.launchable.tolist(), self._left() / 2):
             if len(p.candidates) <= (p.settings.max_nodes or inf) and (p.headroom >= 0).all():
                 self.bound = max(self.bound, fleet.cost - answer.most_saving)
-            if answer.step and fleet.worthwhile(self._saving(fleet, answer.step)):
+            if answer.step and fleet.worthwhile(fleet.saving_of(answer.step)):
                 fleet.apply(answer.step)
                 self._offer(self._pass(fleet, tries=1))
 
@@ -73,54 +77,56 @@ class Search:
         return fleet
 
     def _empty(self, fleet: Fleet, nodes: list[int], tries: int, *, spare: bool) -> None:
-        p, rng = self._p, self._rng
-        waste = {n: self._waste(fleet, n) for n in nodes if fleet.alive[n]}
+        """The most wasteful node first, with the best of a few random sets of companions."""
+        p, rng, guide = self._p, self._rng, self._guide
+        worth = {
+            n: sum(guide.worth[k] * c for k, c in fleet.loads[n].items()) for n in nodes if fleet.alive[n]
+        }
+        waste = {n: self._waste(fleet, n, housed) for n, housed in worth.items()}
         queue = sorted(waste, key=lambda n: -waste[n] / max(1, int(p.price[n])) * rng.uniform(0.8, 1))
-        most = p.settings.max_nodes or len(nodes)
+        most, trust = p.settings.max_nodes or len(nodes), rng.choice([0, 0.5, 1]) if tries > 1 else 0.5
         while queue and self._left() > 0:
             seed, best, best_score = queue[0], None, 0.0
-            # Pods of one NodePool and zone can share a new node; now and then others can too.
-            like = (
-                n
-                for n in queue[1:]
-                if (p.zones[n], p.nodes[n].nodepool) == (p.zones[seed], p.nodes[seed].nodepool)
+            peers = list(
+                islice(
+                    (n for n in queue[1:] if self._sort[n] == self._sort[seed]), 3 * max(most, _USUAL_SIZE)
+                )
             )
-            peers = list(islice(like, 3 * max(most, _USUAL_SIZE)))
             for attempt in range(tries + 1):
-                among = peers if len(peers) >= most or rng.random() < 0.5 else queue[1 : 3 * most]
-                size = min(len(among), rng.choice([most - 1, rng.randrange(most)]))
-                if attempt == tries and best:
+                if attempt == tries and best:  # the node alone is the last resort
                     break
-                remove = [seed, *rng.sample(among, size if attempt < tries else 0)]
-                targets = fleet.alive.copy()
+                among = peers if len(peers) >= most or rng.random() < 0.5 else queue[1 : 3 * most]
+                size = min(len(among), rng.choice([most - 1, rng.randrange(most)])) * (attempt < tries)
+                remove, targets = [seed, *rng.sample(among, size)], fleet.alive.copy()
                 targets[queue if spare else remove] = False
-                step = Packer(fleet, self._guide, remove, rng).pack(targets)
-                if (
-                    step
-                    and fleet.worthwhile(saving := self._saving(fleet, step))
-                    and self._humane(fleet, step)
-                ):
-                    # The share of these nodes' waste that is recovered: what is not is lost for good.
-                    score = (saving or 0) / max(1, sum(waste[n] for n in remove))
-                    if score > best_score:
-                        best, best_score = step, score
+                to_come = trust * spare * sum(worth[n] for n in peers if n not in remove)
+                packer = Packer(fleet, guide, remove, to_come, rng)
+                if not (step := packer.pack(targets)) or not self._acceptable(fleet, step):
+                    continue
+                gain = (fleet.saving_of(step) or 0) + packer.credit - spare * self._slots_spent(fleet, step)
+                # The share of these nodes' waste that is recovered: the rest is lost for good.
+                if (score := gain / max(1, sum(waste[n] for n in step.remove))) > best_score:
+                    best, best_score = step, score
             if best:
                 fleet.apply(best)
             queue = [n for n in queue[1:] if fleet.alive[n]]
 
-    def _waste(self, fleet: Fleet, node: int) -> float:
-        p, pool = self._p, self._p.pool[node]
-        cost = self._guide.slot_worth[pool] if pool and fleet.filled[pool] <= p.slots[pool] else p.price[node]
-        return float(
-            max(cost / 100, cost - sum(self._guide.worth[kind] * n for kind, n in fleet.loads[node].items()))
+    def _slots_spent(self, fleet: Fleet, step: Step) -> float:
+        """What the free slots that a step fills could save in their best use, less a margin for ties."""
+        slots, after = self._p.slots, fleet.filled_after(step.remove, [host for host, _ in step.launch])
+        return 0.95 * float(
+            (np.minimum(after, slots) - np.minimum(fleet.filled, slots)) @ self._guide.slot_worth
         )
 
-    def _humane(self, fleet: Fleet, step: Step) -> bool:
-        evictions = fleet.evictions + fleet.load_of(step.remove).total()
-        return evictions <= _EVICTIONS_A_POD * (fleet.moved + fleet.first_evictions(step.remove))
+    def _waste(self, fleet: Fleet, node: int, housed: float) -> float:
+        p, pool = self._p, self._p.pool[node]
+        cost = self._guide.slot_worth[pool] if pool and fleet.filled[pool] <= p.slots[pool] else p.price[node]
+        return float(max(cost / 100, cost - housed))
 
-    def _saving(self, fleet: Fleet, step: Step) -> int | None:
-        return fleet.saving(step.remove, [host for host, _ in step.launch])
+    def _acceptable(self, fleet: Fleet, step: Step) -> bool:
+        evictions = fleet.evictions + fleet.load_of(step.remove).total()
+        humane = evictions <= _EVICTIONS_A_POD * (fleet.moved + fleet.first_evictions(step.remove))
+        return humane and fleet.worthwhile(fleet.saving_of(step))
 
     def _left(self) -> float:
         return self._deadline - self._stopwatch()
