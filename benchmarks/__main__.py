@@ -2,10 +2,11 @@ import argparse
 import os
 from importlib import import_module
 
+from benchmarks.market import MissingError
 from zonal_ri.cli.output import print_table, say
 from zonal_ri.sandbox.server import isolate
 
-BENCHMARKS = ("events", "sweep", "cold_start", "bill", "placement", "consolidation")
+BENCHMARKS = ("events", "sweep", "cold_start", "bill", "placement", "sync", "consolidation")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser("run.py bench")
@@ -17,6 +18,9 @@ if __name__ == "__main__":
     for name in options.names or BENCHMARKS:
         benchmark = import_module(f"benchmarks.{name}")
         say(f"{name}: {benchmark.__doc__.splitlines()[0]}")
-        headers, *rows = benchmark.run()
-        print_table(headers, rows)
+        try:
+            headers, *rows = benchmark.run()
+            print_table(headers, rows)
+        except MissingError as error:
+            say(f"Not run: {error}.")
         print(flush=True)

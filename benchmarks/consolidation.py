@@ -33,7 +33,7 @@ def run():
         (profile, size, seed)
         for size, n in SEEDS.items()
         for profile in clusters.PROFILES
-        for seed in range(n)
+        for seed in range(10, 10 + n)
     ]
     # A process for each, so that its peak memory is its own.
     with ProcessPoolExecutor(2, max_tasks_per_child=1) as processes:

@@ -13,13 +13,15 @@ from zonal_ri.scheduling import Catalog
 NOW = datetime(2026, 7, 1, tzinfo=UTC)
 
 
+class MissingError(Exception):
+    """What a benchmark needs is not here."""
+
+
 @cache
 def catalog():
     """Real types, zones and On-Demand prices. Spot is a seeded 30% to 70% of those."""
     if not (DATA / "catalog").is_dir():
-        raise SystemExit(
-            "This benchmark needs the catalog in ../shared/data/catalog; see docs/benchmarks.md."
-        )
+        raise MissingError("it needs the catalog in ../shared/data; see docs/testing.md")
     found, rng = exports.load([str(DATA / "catalog")]), random.Random(0)
     listed = Catalog.from_exports(found)
     rows = [

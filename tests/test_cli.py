@@ -65,7 +65,8 @@ def test_bad_arguments_are_named(world, cli):
 def test_the_demo_follows_the_account():
     demo = subprocess.check_output([sys.executable, "-m", "zonal_ri", "demo", "-o", "json"])
     available = [step["pools"][0]["available"] for step in json.loads(demo)["steps"]]
-    assert available[:10] == [4, 2, 2, 3, 3, 4, 3, 2, 0, 2]
+    assert available == [4, 2, 2, 3, 3, 4, 3, 2, 0, 2, 0, 0]
+    assert [p["hourly_cost"] for p in json.loads(demo)["plan"]["placements"]] == [0, 0, 0.526, 0.526, 0.526]
 
 
 def test_the_sandbox_serves_on_loopback_and_stops_on_sigterm():

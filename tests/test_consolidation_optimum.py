@@ -2,16 +2,18 @@
 
 import random
 from collections import Counter
+from dataclasses import replace
 from itertools import count, product
 
 import pytest
 
 from benchmarks.market import pool
-from tests.clusters import apart, facts, node, pod
-from tests.objects import PRICES, catalog, nodepool, types
-from tests.world import A
+from tests.clusters import apart, container, facts, node, pod, pod_rule
+from tests.objects import PRICES, TAINT, catalog, daemonset, need, nodepool, types
+from tests.world import A, B
 from zonal_ri.consolidation import Cluster, Settings, consolidate
 from zonal_ri.scheduling import Catalog
+from zonal_ri.scheduling.labels import ZONE
 from zonal_ri.scheduling.quantities import MIB
 
 TYPES = ["m6a.large", "c5a.xlarge", "m6a.xlarge", "m6a.2xlarge"]
@@ -97,3 +99,66 @@ def test_larger_clusters_get_small_moves_that_each_save_within_the_time_limit(lo
         assert all(len(move.remove) <= 3 and move.hourly_saving >= 0.02 for move in plan.moves)
         assert plan.hourly_cost_after < plan.hourly_cost_before * 0.8
         assert plan.evictions <= 1.5 * plan.pods_moved
+
+
+def awkward_cluster(rng):
+    rules = [
+        {},
+        {"affinity": apart(rng.choice("xy"))},
+        {
+            "affinity": pod_rule(
+                rng.choice(["podAffinity", "podAntiAffinity"]), rng.choice([ZONE, "rack"]), "z"
+            )
+        },
+        {"volumes": [{"persistentVolumeClaim": {"claimName": "c"}}]},
+        {"nodeSelector": {"team": rng.choice("ab")}},
+        {"tolerations": [TAINT]},
+        {
+            "hostNetwork": True,
+            "initContainers": [container("1", ports=[{"containerPort": rng.choice([80, 81])}])],
+        },
+    ]
+    objects = [
+        nodepool("default", limits={rng.choice(["cpu", "nodes"]): rng.randint(4, 60)}),
+        nodepool("teams", need("team", "In", "a", "b"), taints=[TAINT] * rng.randint(0, 1)),
+        daemonset("x", containers=[container("100m")], **rng.choice(rules[:1] + rules[4:])),
+    ]
+    running = Counter()
+    for n in range(rng.choice([5, 9, 16])):
+        where, market = (
+            (rng.choice(TYPES), rng.choice([A, B])),
+            rng.choice(["on-demand", "on-demand", "spot"]),
+        )
+        objects.append(
+            node(
+                f"n{n}",
+                *where,
+                market,
+                rng.choice(["default", "teams", None]),
+                unschedulable=rng.random() < 0.1,
+            )
+        )
+        running[where] += market == "on-demand"
+        for m in range(rng.randint(n == 0, 3)):
+            size = f"{rng.randrange(100, 900)}m", f"{rng.randrange(100, 2200)}Mi"
+            objects.append(pod(f"p{n}-{m}", f"n{n}", *size, app=rng.choice("wwxyz"), **rng.choice(rules)))
+    pools = [
+        pool(*where, rng.randint(1, 3), n + rng.randint(0, 1))
+        for where, n in running.items()
+        if rng.random() < 0.3
+    ]
+    return Cluster.parse(objects), [
+        replace(p, claimed=rng.randint(0, 1), stale=rng.random() < 0.2) for p in pools
+    ]
+
+
+def test_the_search_and_the_checker_agree_on_awkward_clusters(cli):
+    spot = [(kind, zone, PRICES[kind] / 2) for kind in TYPES for zone in (A, B)]
+    loaded, moves = Catalog.from_files(cli.save(catalog({kind: PRICES[kind] for kind in TYPES}, spot))), 0
+    for rng in map(random.Random, range(60)):
+        cluster, pools = awkward_cluster(rng)
+        settings = Settings(max_nodes=rng.choice([2, 8, None]), allow_spot=rng.random() < 0.3)
+        plan = consolidate(cluster, loaded, pools, settings, stopwatch=count(0, 0.2).__next__)
+        assert plan.hourly_saving == pytest.approx(sum(move.hourly_saving for move in plan.moves), abs=1e-5)
+        moves += len(plan.moves)
+    assert moves > 60

@@ -138,6 +138,8 @@ def test_schedulers_can_claim_but_not_touch_the_evidence(resources, world):
     with recorded(world, "dynamodb") as calls:
         world.ledger.offerings()
         world.ledger.release(world.ledger.claim(POOL, "job"))
+        world.ledger.mark_unavailable("g5.xlarge", "us-east-1a", "spot")
+        world.ledger.unavailable()
     policy = statements(resources, "Scheduler")
     assert [allowed(policy, *call) for call in calls] == [True] * len(calls)
     assert not allowed(policy, "dynamodb:UpdateItem", {"Key": {"pk": {"S": "evidence"}}})

@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from tests.objects import catalog, gpu_claim
 from tests.system.tools import run
 from tests.world import G5, ROOT, A
 
@@ -13,7 +14,7 @@ UV = (sys.executable, "-m", "uv", "--quiet")
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_report_runs_on_the_base_install_and_demo_with_its_extra(source, world, cli, tmp_path):
+def test_report_and_place_run_on_the_base_install_and_demo_with_its_extra(source, world, cli, tmp_path):
     url = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         run(*UV, "build", "--wheel", f"--out-dir={tmp_path}")
@@ -26,6 +27,8 @@ def test_report_runs_on_the_base_install_and_demo_with_its_extra(source, world, 
     world.ec2.buy(G5, A, 2)
     report = run(venv / "bin/zonal-ri", "report", "-o", "json", "-f", cli.save(world.exports()), cwd=tmp_path)
     assert json.loads(report)["pools"][0]["available"] == 2
+    files = cli.save([*world.exports(), *catalog(), gpu_claim("c")])
+    assert "1 of 1 launches fill an RI" in run(venv / "bin/zonal-ri", "place", "-f", files, cwd=tmp_path)
 
     run(*install, f"zonal-ri[demo] @ {url}", cwd=tmp_path)
     assert "The next sweep notices" in run(venv / "bin/zonal-ri", "demo", cwd=tmp_path)

@@ -18,7 +18,7 @@ Rows = NDArray[np.intp]
 
 
 class Packer:
-    """Packs once. Kinds are numbered afresh here, dearest first.
+    """Packs once. Kinds are numbered afresh here, in the order in which they are packed.
 
     `to_come` is the worth of the pods that later moves can be counted on to bring. With some, a move may
     launch a node that is better value than it can fill, and `credit` is the worth of the room that it leaves.
@@ -28,7 +28,10 @@ class Packer:
         self.credit, self._to_come = 0.0, to_come
         self._fleet, self._p, self._guide, self._remove, self._rng = fleet, fleet.problem, guide, remove, rng
         load = fleet.load_of(remove)
-        self._kinds = sorted(load, key=lambda kind: -guide.worth[kind] * rng.uniform(0.7, 1))
+        # A pod with few homes goes early, or it ends up alone on a small node.
+        urgency = self._p.pickiness ** rng.uniform(0, 2)
+        self._kinds = sorted(load, key=lambda kind: -guide.worth[kind] * urgency[kind] * rng.uniform(0.7, 1))
+        self._urgency = urgency[self._kinds]
         self._columns: Rows = np.array(self._kinds, dtype=np.intp)
         self._left = np.array([load[kind] for kind in self._kinds], dtype=np.int64)
         self._requests, self._worth = self._p.requests[self._kinds], guide.worth[self._kinds]
@@ -143,7 +146,7 @@ class Packer:
         return times
 
     def _fill_in_order(self, hosts: Rows) -> Ints:
-        """How many of each kind each host would take, dearest kind first."""
+        """How many of each kind each host would take, in the kinds' order."""
         room, allowed = self._p.room[hosts], self._p.allowed[np.ix_(hosts, self._columns)]
         counts = np.zeros(allowed.shape, dtype=np.int64)
         for n in np.flatnonzero(self._left).tolist():
@@ -163,6 +166,7 @@ class Packer:
         shapes /= (np.linalg.norm(shapes, axis=2, keepdims=True) + 1e-9) ** self._rng.uniform(
             0.6, 0.95
         ) * size[:, None, :]
+        shapes *= self._urgency[:, None]
         while True:
             allowed &= (self._requests <= room[:, None, :]).all(axis=2)
             if not len(rows := np.flatnonzero(allowed.any(axis=1))):

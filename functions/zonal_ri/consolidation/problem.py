@@ -115,6 +115,8 @@ class Problem:
         self.allowed = self.suits[:, self.needs_of]
         for host, present in enumerate(signs):
             self.allowed[host, self._clashing(present)] = False
+        homes = 1 + self.allowed[self.launchable].sum(axis=0)
+        self.pickiness = homes.max(initial=1) / homes * [1 + bool(kinds) for kinds in self.clashes]
 
     def _suits(
         self, labels: frozenset[tuple[str, str]], taints: tuple[Taint, ...], zone: str, capacity_type: str

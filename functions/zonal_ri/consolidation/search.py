@@ -1,5 +1,6 @@
 """Which moves to make. A small cluster is solved outright, and a larger one in passes."""
 
+from collections import Counter
 from collections.abc import Callable
 from itertools import count, islice
 from math import inf
@@ -57,12 +58,20 @@ class Search:
 
     def _solve_outright(self) -> None:
         p, fleet = self._p, Fleet(self._p)
-        if answer := best_move(fleet, p.candidates, p.launchable.tolist(), self._left() / 2):
+        if answer := best_move(fleet, p.candidates, self._distinct_options(), self._left() / 2):
             if len(p.candidates) <= (p.settings.max_nodes or inf) and (p.headroom >= 0).all():
                 self.bound = max(self.bound, fleet.cost - answer.most_saving)
             if answer.step and fleet.worthwhile(fleet.saving_of(answer.step)):
                 fleet.apply(answer.step)
                 self._offer(self._pass(fleet, tries=1))
+
+    def _distinct_options(self) -> list[int]:
+        """Of options that differ only in zone, the one in the zone with the most candidates."""
+        p = self._p
+        crowd = Counter(p.zones[p.candidates].tolist())
+        hosts = sorted(p.launchable.tolist(), key=lambda host: (crowd[p.zones[host]], -host))
+        traits = (p.price, p.pool, p.room, p.allowed, p.uses)
+        return list({tuple(trait[host].tobytes() for trait in traits): host for host in hosts}.values())
 
     def _offer(self, fleet: Fleet) -> bool:
         if better := (fleet.cost, fleet.evictions) < (self.best.cost, self.best.evictions):

@@ -1,0 +1,30 @@
+# Against `zonal-ri sandbox`: zonal-ri consolidate -f examples/cluster.yaml
+kind: List
+items:
+  - kind: NodePool
+    metadata: {name: default}
+    spec:
+      template:
+        spec:
+          requirements:
+            - {key: node.kubernetes.io/instance-type, operator: In, values: [c5a.xlarge, m6a.xlarge]}
+  - kind: Node
+    metadata:
+      name: first
+      labels: &labels
+        karpenter.sh/nodepool: default
+        karpenter.sh/capacity-type: on-demand
+        node.kubernetes.io/instance-type: c5a.xlarge
+        topology.kubernetes.io/zone: us-east-1a
+    status: &status
+      allocatable: {cpu: 3920m, memory: 6584Mi, pods: "58"}
+  - {kind: Node, metadata: {name: second, labels: *labels}, status: *status}
+  - kind: Pod
+    metadata: {name: cache-1, ownerReferences: &owners [{kind: ReplicaSet, name: cache}]}
+    spec:
+      nodeName: first
+      containers: &containers
+        - resources: {requests: {cpu: 1600m, memory: 6000Mi}}
+  - kind: Pod
+    metadata: {name: cache-2, ownerReferences: *owners}
+    spec: {nodeName: second, containers: *containers}
