@@ -304,3 +304,8 @@ def test_full_nodes_are_not_evicted_along_with_a_good_move(cli):
     cluster, loaded = Cluster.parse([*m1(), *full, default()]), Catalog.from_files(cli.save(catalog()))
     plan = consolidate(cluster, loaded, stopwatch=count(0, 0.02).__next__)
     assert [(move.remove, move.hourly_saving) for move in plan.moves] == [(("A", "B"), 0.1352)]
+
+
+def test_pods_that_are_on_no_given_node_are_pointed_out(plan):
+    warnings = plan(m1(), default(), [pod("lost", "missing"), pod("pending", None)])["warnings"]
+    assert any("no room is kept for 2 pods" in line for line in warnings)

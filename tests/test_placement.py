@@ -19,7 +19,7 @@ from tests.objects import (
     overlay,
     types,
 )
-from tests.world import G5, POOL, A, B
+from tests.world import G5, POOL, ROOT, A, B
 from zonal_ri import InputError
 from zonal_ri.sandbox.server import TABLE
 from zonal_ri.scheduling import Catalog, Manifests, place
@@ -302,3 +302,17 @@ def test_a_ledger_that_fails_midway_leaves_only_claimed_slots_in_the_plan(world,
 def test_with_no_table_there_are_no_ris_and_nothing_to_claim(cli):
     assert "assumed that there are no RIs" in cli("place", catalog(), gpu_claim("c")).err
     cli("place", catalog(), gpu_claim("c"), "--claim").refused("--table")
+
+
+def test_a_misspelt_kind_does_not_just_vanish(cli):
+    given = [gpu_claim("a") | {"kind": "Nodeclaim"}, {"kind": "Deployment"}]
+    warnings = cli("place", catalog(), given).err
+    assert "kind Nodeclaim is ignored; is it NodeClaim?" in warnings
+    assert "Deployment" not in warnings
+
+
+def test_the_examples_run_against_the_sandbox(world, cli):
+    world.reserve(1)
+    placed = cli.json("place", "-f", ROOT / "examples/nodeclaims.yaml", "--table", TABLE)
+    assert launches(placed) == [(G5, "RI"), ("t3.small", "spot")]
+    assert cli.json("consolidate", "-f", ROOT / "examples/cluster.yaml")["hourly_saving"] == 0.1352

@@ -253,3 +253,9 @@ def test_the_same_input_in_any_order_gives_the_same_bytes_and_text_stays_text(wo
     assert all(f"{key}: '{value}'" in first for key, value in texts.items())
     ours = [item["spec"] for item in yaml.safe_load_all(first) if item["kind"] == "NodeOverlay"]
     assert [(o["weight"], o["price"], len(o["requirements"])) for o in ours] == [(9_999, "0.00000004", 1)] * 4
+
+
+def test_a_limit_that_no_node_fits_under_is_pointed_out(world, offline):
+    world.ec2.buy(G5, A, 1)
+    assert "limit on memory is below one node" in offline(original(limits={"memory": "8Gi"})).err
+    assert "below one node" not in offline(original(limits={"memory": "16Gi"})).err

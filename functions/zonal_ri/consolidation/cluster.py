@@ -18,16 +18,7 @@ from zonal_ri.scheduling.pods import DaemonSet, PodSpec, PodTerm
 from zonal_ri.scheduling.requirements import Requirements
 from zonal_ri.scheduling.schema import read
 
-KINDS = (
-    "Node",
-    "Pod",
-    "PodDisruptionBudget",
-    "DaemonSet",
-    "NodePool",
-    "EC2NodeClass",
-    "NodeClass",
-    "NodeOverlay",
-)
+KINDS = tuple(kind for kind in exports.KINDS if kind != "NodeClaim")
 
 
 class Resident(NamedTuple):
@@ -77,7 +68,7 @@ class Cluster:
             )
         live = [pod for pod in read(found, "Pod", Pod) if pod.status.phase not in ("Succeeded", "Failed")]
         self.pods = sorted((pod for pod in live if pod.spec.node_name in self.nodes), key=lambda pod: pod.key)
-        self.pending = sum(not pod.spec.node_name for pod in live)
+        self.homeless = len(live) - len(self.pods)
         self.budgets = read(found, "PodDisruptionBudget", PodBudget)
         self.pods_on: dict[str, list[Pod]] = {name: [] for name in self.nodes}
         self._by_label: dict[tuple[str, str], list[Pod]] = defaultdict(list)

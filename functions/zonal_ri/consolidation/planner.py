@@ -44,8 +44,10 @@ def consolidate(
 
     if unpriced := problem.unpriced:
         market.warn(f"the totals are unknown: {len(unpriced)} nodes have no price, such as {unpriced[0]}")
-    if cluster.pending:
-        market.warn(f"{cluster.pending} pods have no node yet, and no room is kept for them")
+    if cluster.homeless:
+        market.warn(
+            f"no room is kept for {cluster.homeless} pods that are pending, or on nodes that were not given"
+        )
     if search.cut_short:
         market.warn("the time limit ended the search early; a longer one will find more")
     return Plan(

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from typing import Any, TypeVar
+from unicodedata import normalize
 
 from zonal_ri.accounting.instances import ENDED, Instance
 from zonal_ri.accounting.reserved import Modification, ReservedInstance
@@ -23,6 +25,17 @@ LISTINGS = (
     "InstanceTypeOfferings",
     "SpotPriceHistory",
     "PriceList",
+)
+KINDS = (
+    "DaemonSet",
+    "EC2NodeClass",
+    "Node",
+    "NodeClaim",
+    "NodeClass",
+    "NodeOverlay",
+    "NodePool",
+    "Pod",
+    "PodDisruptionBudget",
 )
 
 
@@ -97,6 +110,7 @@ def load(paths: Iterable[str]) -> Exports:
                     raise InputError(problem)
                 exports.warnings.append(f"{source}: ignored: {problem}")
     _check_pages(exports)
+    _check_kinds(exports)
     return exports
 
 
@@ -106,6 +120,16 @@ def of(documents: Iterable[Document]) -> Exports:
     if not exports.add("the manifests", list(documents)):
         raise InputError("each manifest must be a dict with a kind")
     return exports
+
+
+def _check_kinds(exports: Exports) -> None:
+    """Other kinds are ignored quietly, but one of ours that is misspelt must not just vanish."""
+    known = {kind.lower(): kind for kind in KINDS}
+    for kind in sorted(exports.documents.keys() - {*KINDS}):
+        for close in get_close_matches(normalize("NFKC", kind[:50]).lower(), known, n=1, cutoff=0.8):
+            exports.warnings.append(
+                f"{exports.documents[kind][0][0]}: kind {kind} is ignored; is it {known[close]}?"
+            )
 
 
 def _check_pages(exports: Exports) -> None:

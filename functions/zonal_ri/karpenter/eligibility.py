@@ -6,6 +6,7 @@ from zonal_ri.accounting.offerings import Offering
 from zonal_ri.inventory.hardware import Hardware
 from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ENABLED, is_ours
 from zonal_ri.scheduling.choices import mismatch
+from zonal_ri.scheduling.instance_types import capacity
 from zonal_ri.scheduling.labels import NODEPOOL
 from zonal_ri.scheduling.market import Market
 from zonal_ri.scheduling.objects import NodePool
@@ -64,6 +65,12 @@ class Eligibility:
                 f'or annotate it {ALLOW_ACCELERATED}: "true"'
             )
         return None
+
+    def limit_below_one_node(self, original: NodePool, hardware: Hardware) -> str | None:
+        size = capacity(hardware, self._market.menu_of(original).node_class)
+        return next(
+            (name for name, most in sorted(original.spec.limits.items()) if size.get(name, 0) > most), None
+        )
 
     def weight(self, original: NodePool, hardware: Hardware) -> int:
         """By size alone, so that other RIs can come and go without changing it. Names settle ties."""

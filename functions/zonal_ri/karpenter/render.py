@@ -102,6 +102,10 @@ class Renderer:
         cap = min(cap, original.spec.limits.get(CPU, cap))
         weight = self._rules.weight(original, hardware)
         self._add(wanted, generated.from_original(name, original, pool, weight, cap), hardware)
+        if resource := self._rules.limit_below_one_node(original, hardware):
+            wanted.notes.append(
+                f"{name} cannot launch: {original.name}'s limit on {resource} is below one node"
+            )
         for other in self._rules.overtaken(original):
             wanted.notes.append(
                 f"NodePool {other} has the weight of {original.name}, whose RIs are now tried first"
