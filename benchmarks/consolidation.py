@@ -1,8 +1,9 @@
 """Seeded clusters, against a model of Karpenter's search and the lower bound."""
 
-import resource
+import re
 import time
 from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
 
 from benchmarks import clusters
 from benchmarks.karpenter_model import Model
@@ -45,10 +46,9 @@ def measure(profile, size, seed):
     prices, began = catalog(), time.perf_counter()
     cluster = Cluster.parse(objects)
     plan = consolidate(cluster, prices, pools, Settings(time_limit=30 if size > 200 else 10), now=NOW)
-    seconds, megabytes = (
-        time.perf_counter() - began,
-        resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024,
-    )
+    seconds = time.perf_counter() - began
+    # Not ru_maxrss, which a child inherits from its parent.
+    megabytes = int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) // 1024
     model = Model(
         Problem(cluster, Market(prices, cluster.manifests, pools), read_supply(pools), Settings(), NOW)
     ).run()
