@@ -218,5 +218,7 @@ def test_consolidate_reads_a_live_cluster_as_it_reads_kubectls_export(kube, cli)
     kube.apply(*(node(name, "c5a.xlarge") for name in "ab"), *pods, nodepool("default"), daemonset())
     exported = kube.get("nodes,pods,pdb,daemonsets,nodepools", "-A")
     live = cli.json("consolidate", catalog(), "--kubeconfig", kube.admin)
-    assert (live["hourly_saving"], live["pods_moved"]) == (0.1352, 5)
+    launched = [new["instance_type"] for move in live["moves"] for new in move["launch"]]
+    assert launched == ["m6g.large"] * 2
+    assert (live["hourly_saving"], live["pods_moved"]) == (2 * (0.154 - 0.077), 5)
     assert live == cli.json("consolidate", catalog(), exported)
