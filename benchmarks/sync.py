@@ -5,6 +5,7 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
+from subprocess import DEVNULL
 from tempfile import TemporaryDirectory
 
 from benchmarks.market import MissingError, catalog
@@ -23,7 +24,7 @@ def run():
     yield [">Median s", ">Longest s"]
     with (
         TemporaryDirectory() as folder,
-        api_server(Path(folder)) as server,
+        api_server(Path(folder), log=DEVNULL) as server,
         Sandbox(ManualClock(START)) as aws,
     ):
         world, kube, port, delays = World(aws), Kube(server.admin), free_port(), []
@@ -36,6 +37,7 @@ def run():
             "-m",
             "zonal_ri",
             *command,
+            log=DEVNULL,
             KUBECONFIG=server.ours,
             **client_environment(aws.url),
         ):

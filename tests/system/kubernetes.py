@@ -45,8 +45,12 @@ class ApiServer:
         ).returncode
 
 
+def as_options(flags):
+    return [f"--{name}={value}" for name, value in flags.items()]
+
+
 @contextmanager
-def api_server(folder):
+def api_server(folder, log=None):
     etcd, peer, port = (free_port() for _ in range(3))
     key = rsa.generate_private_key(65537, 2048).private_bytes(
         Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()
@@ -77,8 +81,8 @@ def api_server(folder):
         "disable-admission-plugins": "ServiceAccount,TaintNodesByCondition",
     }
     with (
-        serving(etcd, "etcd", *(f"--{name}={value}" for name, value in etcd_flags.items())),
-        serving(port, "kube-apiserver", "--v=0", *(f"--{name}={value}" for name, value in flags.items())),
+        serving(etcd, "etcd", *as_options(etcd_flags), log=log),
+        serving(port, "kube-apiserver", "--v=0", *as_options(flags), log=log),
     ):
         server = ApiServer(folder, port)
         eventually(server.ready)

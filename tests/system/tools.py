@@ -47,8 +47,8 @@ def listening(port):
 
 
 @contextmanager
-def serving(port, *command, cwd=ROOT, **variables):
-    with subprocess.Popen(command, cwd=cwd, env=environment(**variables)) as process:
+def serving(port, *command, cwd=ROOT, log=None, **variables):
+    with subprocess.Popen(command, cwd=cwd, env=environment(**variables), stderr=log) as process:
         try:
             eventually(lambda: process.poll() is not None or listening(port))
             assert process.poll() is None, f"{command[0]} did not start"
