@@ -103,13 +103,32 @@ def test_k7_a_stale_ledger_holds_the_cap_at_its_own_nodes(world, cli, offline):
     assert caps(cli(*command, claims, held.json)) == ["8"]
 
 
-def test_claims_lower_the_cap_and_an_unreachable_ledger_prints_nothing(world, cli, monkeypatch):
+def test_claims_lower_the_cap(world, cli):
     world.reserve(3)
     world.ledger.claim(POOL, "elsewhere")
-    command = (*RENDER, catalog(), original(), "--table", TABLE, "-o", "json")
-    assert caps(cli(*command)) == ["8"]
+    assert caps(cli(*RENDER, catalog(), original(), "--table", TABLE, "-o", "json")) == ["8"]
+
+
+def test_an_unreachable_ledger_holds_a_live_cluster_and_prints_nothing_for_less(
+    world, cli, offline, monkeypatch
+):
+    for zone in (A, B):
+        world.ec2.buy(G5, zone, 3)
+    before = offline(original(), "--overlays").json["items"]
+    in_git = [item for item in before if item["kind"] == "NodePool"]
+    live = [item | {"metadata": item["metadata"] | {"uid": "u"}} for item in in_git]
+    claims = [node_claim(c, nodepool=live[0]["metadata"]["name"]) for c in "ab"]
     monkeypatch.setenv("AWS_ENDPOINT_URL", "http://127.0.0.1:1")
-    cli(*command).refused("dynamodb:Query", status=1)
+    command = (*RENDER, catalog(), original(), "--table", TABLE, "--overlays", "-o", "json")
+
+    for less in ([], [live], [claims], [in_git, claims]):
+        cli(*command, *less).refused("dynamodb:Query", "NodeClaims", status=1)
+    cli(*command, live[1], claims).refused("cannot be rebuilt", status=1)
+
+    held = cli(*command, live, claims)
+    for item, cap in zip(in_git, ("8", "0"), strict=True):
+        item["spec"]["limits"]["cpu"] = cap
+    assert (held.json["items"], "ledger was not read" in held.err) == (before, True)
 
 
 def test_a_modification_holds_the_cap(world, offline):

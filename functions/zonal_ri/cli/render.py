@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 import yaml
 
+from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.cli.options import (
     At,
     Cluster,
@@ -15,8 +16,10 @@ from zonal_ri.cli.options import (
 )
 from zonal_ri.cli.output import print_json, warn
 from zonal_ri.cli.sources import Sources
-from zonal_ri.errors import InputError
+from zonal_ri.errors import InputError, UnavailableError
+from zonal_ri.karpenter.generated import is_ours
 from zonal_ri.karpenter.render import Inputs, Renderer
+from zonal_ri.scheduling.manifests import Manifests
 from zonal_ri.scheduling.pods import DaemonSet
 from zonal_ri.scheduling.schema import read
 
@@ -42,18 +45,28 @@ def render(
             "no NodePool was given: pass -f, with the output of "
             "kubectl get nodepools,nodeclaims,ec2nodeclasses,daemonsets -A -o json"
         )
+    try:
+        snapshot, outage = sources.snapshot(), []
+    except UnavailableError as error:
+        # With no instance tags to go by, only the cluster can say which NodePools a prune must spare.
+        if not _is_live_cluster(sources.manifests):
+            raise UnavailableError(
+                f"{error}; to hold the caps without the ledger, give the cluster's NodePools and NodeClaims"
+            ) from error
+        snapshot, outage = Snapshot(offerings=(), complete=False), [f"the ledger was not read: {error}"]
     inputs = Inputs(
         cluster=cluster,
         manifests=sources.manifests,
         daemonsets=read(sources.exports, "DaemonSet", DaemonSet),
-        snapshot=sources.snapshot(),
+        snapshot=snapshot,
         catalog=sources.catalog(prices=False),
         overlays=overlays,
-        every_node_claim=False,
+        every_node_claim=bool(outage),
     )
     objects, notes = Renderer(inputs).everything()
     warn(
-        notes
+        outage
+        + notes
         + ["no DaemonSet was given, so none was checked for selecting a NodePool by name"]
         * (not inputs.daemonsets)
     )
@@ -61,6 +74,11 @@ def render(
         print_json({"apiVersion": "v1", "kind": "List", "items": objects}, sort_keys=True)
     else:
         print(yaml.dump_all(objects, Dumper=_Dumper, explicit_start=True), end="")
+
+
+def _is_live_cluster(manifests: Manifests) -> bool:
+    generated = any(is_ours(pool) and pool.metadata.uid for pool in manifests.nodepools.values())
+    return generated and bool(manifests.node_claims)
 
 
 class _Dumper(yaml.SafeDumper):
