@@ -57,6 +57,10 @@ class Snapshot:
     claims: tuple[Claim, ...] = ()  # those that are open
 
 
+# Stands in for a ledger that could not be read: it offers nothing, and does not say that any RI has ended.
+UNREAD = Snapshot(offerings=(), complete=False)
+
+
 def offer(
     pool: Pool,
     *,

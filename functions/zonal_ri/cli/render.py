@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 import yaml
 
-from zonal_ri.accounting.offerings import Snapshot
+from zonal_ri.accounting.offerings import UNREAD
 from zonal_ri.cli.options import (
     At,
     Cluster,
@@ -53,7 +53,7 @@ def render(
             raise UnavailableError(
                 f"{error}; to hold the caps without the ledger, give the cluster's NodePools and NodeClaims"
             ) from error
-        snapshot, outage = Snapshot(offerings=(), complete=False), [f"the ledger was not read: {error}"]
+        snapshot, outage = UNREAD, [f"the ledger was not read: {error}"]
     inputs = Inputs(
         cluster=cluster,
         manifests=sources.manifests,

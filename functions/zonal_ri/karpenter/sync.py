@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING
 
-from zonal_ri.accounting.offerings import Snapshot
+from zonal_ri.accounting.offerings import UNREAD, Snapshot
 from zonal_ri.accounting.times import Clock, iso
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.inventory.catalog import Catalog
@@ -59,7 +59,7 @@ class Syncer:
         try:
             snapshot = ledger()
         except ZonalRiError as error:
-            snapshot = Snapshot(offerings=(), complete=False)
+            snapshot = UNREAD
             report.errors.append(f"the ledger was not read: {error}")
         found = self._kube.export("DaemonSet", "EC2NodeClass", "NodeClass", "NodeOverlay", "NodePool")
         nodepools, own_overlays = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from zonal_ri.accounting.offerings import Offering, Snapshot
+from zonal_ri.accounting.offerings import UNREAD, Offering, Snapshot
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.ledger.client import Ledger
 
@@ -19,7 +19,7 @@ class Supply:
 def read_supply(source: Ledger | Iterable[Offering]) -> Supply:
     """A ledger that fails offers nothing, and stops nothing."""
     snapshot, unavailable, warnings = (
-        Snapshot(offerings=(), complete=False),
+        UNREAD,
         frozenset[tuple[str, str, str]](),
         [],
     )
