@@ -63,6 +63,8 @@ def test_one_page_of_a_listing_is_refused(cli, account):
     [
         (b"", "empty"),
         (b'{"Reservations": [{"Instances": [', "truncated"),
+        (b'{\n  "Reserv', "Unterminated string starting at line 2, column 3; is the file truncated?"),
+        (b'{"a\tb": 1,\n"c": 2}', "Invalid control character at line 1, column 4"),
         (b'{"Reservations": [{"Instances": [{"InstanceId": "i-1"}]}]}', "Instances[0].InstanceType"),
         (b'{"Reservations": 7}', "Reservations"),
         (b"Reservations: []\nReservations: []\n", "twice"),

@@ -47,7 +47,9 @@ def read(path: str) -> list[Any]:
     except json.JSONDecodeError as error:
         cut = error.pos >= len(error.doc.rstrip()) or "\n" not in error.doc[error.pos :].rstrip()
         hint = "; is the file truncated?" if cut else ""
-        raise InputError(f"invalid JSON at line {error.lineno}: {error.msg}{hint}") from None
+        # Some of json's messages end in "at", so the position must follow them.
+        cause = f"{error.msg.removesuffix(' at')} at line {error.lineno}, column {error.colno}"
+        raise InputError(f"invalid JSON: {cause}{hint}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"invalid YAML at line {line}: {error.problem}") from None
