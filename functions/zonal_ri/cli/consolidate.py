@@ -71,6 +71,7 @@ def consolidate(
         allow_accelerated=allow_accelerated,
         pools=only_pools,
         min_fill=min_fill,
+        unattended=yes,
     )
     sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
     if apply:

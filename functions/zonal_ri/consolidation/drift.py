@@ -29,7 +29,7 @@ from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.tariff import MICROS
 
 # Karpenter uses whatever a NodePool allows, so none of the limits that `consolidate` sets itself applies.
-_AS_KARPENTER = Settings(max_nodes=1, allow_spot=True, allow_accelerated=True)
+_AS_KARPENTER = Settings(max_nodes=1, allow_spot=True, allow_accelerated=True, unattended=True)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -21,6 +21,7 @@ class Settings:
     allow_accelerated: bool = False
     pools: str | Sequence[str] | None = None  # globs of the RI pools that it may launch into
     min_fill: float = 0.0  # the least share of a slot that a launch into it must use
+    unattended: bool = False  # nobody reads the plan, so naming a risk is not enough
 
     def __post_init__(self) -> None:
         Fences(self.pools, self.min_fill)  # raises if either is bad
