@@ -4,6 +4,7 @@ from copy import deepcopy
 
 import pytest
 
+from tests.objects import ON_DEMAND, OPT_IN, TAINT, capacity, need, nodepool
 from tests.reported import Case, free_slots, needs_cases
 
 pytestmark = needs_cases
@@ -65,3 +66,38 @@ def test_the_notes_say_which_equals_are_overtaken_and_which_are_not():
         "NodePool web has the weight of steady, whose RIs are now tried first",
         "NodePool zz is tried before the RIs of steady: no weight is free above",
     ]
+
+
+def behind_spot(**spot):
+    """An On-Demand original of weight 10, behind a Spot NodePool of weight 80."""
+    spot = {"weight": 80, "metadata": OPT_IN} | spot
+    case = Case("weight-100")
+    case.drop("NodePool")
+    case.append(nodepool("cheap", capacity("spot"), *spot.pop("requirements", ()), **spot))
+    case.append(nodepool("fallback", ON_DEMAND, metadata=OPT_IN, weight=10))
+    return case
+
+
+def test_a_free_slot_is_tried_before_a_spot_twin():
+    case = behind_spot()
+    case.append(nodepool("first", weight=90, taints=[TAINT]))
+    (generated,), notes = case.render(POOL)
+    assert in_karpenters_order(case, generated) == ["first", "ours", "cheap", "fallback"]
+    assert "is tried before" not in notes
+
+
+@pytest.mark.parametrize(
+    "difference",
+    [
+        {"metadata": {}},
+        {"weight": 100},
+        {"labels": {"team": "web"}},
+        {"node_class": "other"},
+        {"requirements": [need("kubernetes.io/arch", "In", "arm64")]},
+    ],
+)
+def test_any_other_heavier_nodepool_stays_first_and_is_named(difference):
+    case = behind_spot(**difference)
+    (generated,), notes = case.render(POOL)
+    assert in_karpenters_order(case, generated) == ["cheap", "ours", "fallback"]
+    assert f"NodePool cheap is tried before the RIs of fallback, so {POOL.pool_id} stays idle" in notes

@@ -13,7 +13,7 @@ from zonal_ri.karpenter.generated import CAPPED_AT, ORIGINAL, POOL, Manifest
 from zonal_ri.karpenter.notes import held
 from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.pairing import AllowancePair, Pairing
-from zonal_ri.karpenter.protection import as_it_stands, protected, unprotected
+from zonal_ri.karpenter.protection import protected, unprotected, up_to_date
 from zonal_ri.kube.labels import INSTANCE_TYPE
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, ONE
@@ -65,7 +65,7 @@ class AllowanceCaps:
 
     def _held(self, existing: NodePool) -> Manifest:
         cap = min(existing.spec.limits.get(CPU, 0), self._running[existing.name] * ONE)
-        return protected(generated.capped(as_it_stands(existing, self._objects), cap))
+        return protected(generated.capped(up_to_date(existing, self._objects), cap))
 
 
 def _allowance_id(nodepool: NodePool) -> str:

@@ -6,10 +6,11 @@ from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
 from zonal_ri.accounting.pools import ON_DEMAND
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ENABLED, sorts_after
-from zonal_ri.kube.labels import NODEPOOL
+from zonal_ri.kube.labels import CAPACITY_TYPE, NODEPOOL
 from zonal_ri.kube.nodepools import NodeOverlay, NodePool
 from zonal_ri.kube.pods import DaemonSet
 from zonal_ri.kube.requirements import Requirement
+from zonal_ri.kube.schema import Taint
 from zonal_ri.launches.axes import CAPACITY_TYPES
 from zonal_ri.launches.fit import has_plain_type, keeps_to_plain_types, why_not_in_pool
 from zonal_ri.launches.model import LaunchModel
@@ -77,7 +78,7 @@ class Eligibility:
 
     def allowance_weight(self, original: NodePool) -> int:
         """No higher than any pool's."""
-        return min(original.spec.weight + 1, self._ceiling(original))
+        return min(self._floor(original) + 1, self._ceiling(original))
 
     def limit_below_one_node(self, original: NodePool, hardware: Hardware) -> str | None:
         return NodeTemplate.of(self._launches, original).limit_below_one_node(hardware)
@@ -90,7 +91,7 @@ class Eligibility:
         """
         doublings = (hardware.vcpus - 1).bit_length()  # log2, rounded up
         added = max(1, _SIZE_STEPS - doublings)
-        return min(original.spec.weight + added, self._ceiling(original))
+        return min(self._floor(original) + added, self._ceiling(original))
 
     def overtaken(self, original: NodePool) -> list[str]:
         """NodePools that Karpenter now tries before the original, but will try after the generated ones."""
@@ -100,6 +101,16 @@ class Eligibility:
         """NodePools of the original's weight that Karpenter will try before the generated ones."""
         rivals = self._winning_ties(original)
         return [other.name for other in rivals if not self._goes_before(original, other)]
+
+    def heavier_rivals(self, original: NodePool) -> list[str]:
+        """NodePools that outweigh the generated ones, and whose taints keep none of their pods off."""
+        return [
+            other.name
+            for other in self.originals.values()
+            if other.spec.weight > self._ceiling(original)
+            and _repelling(other) <= _repelling(original)
+            and not other.static
+        ]
 
     def _keeps_to_plain_types(self, template: NodeTemplate) -> bool:
         # Karpenter keeps ordinary pods off accelerated types only while it has a choice of types.
@@ -128,11 +139,39 @@ class Eligibility:
         """Whether the original's generated NodePools are tried before a NodePool of its own weight."""
         return self._ceiling(original) > rival.spec.weight or sorts_after(original.name, rival.name)
 
+    def _floor(self, original: NodePool) -> int:
+        """The weight that a generated NodePool must pass: the original's, or that of a Spot twin above it.
+
+        A Spot NodePool is put first because it is cheaper, and a free slot is cheaper still.
+        """
+        heavier = [other for other in self.originals.values() if other.spec.weight > original.spec.weight]
+        others = [other.spec.weight for other in heavier if not _is_spot_twin(other, original)]
+        ceiling = min(others, default=_HEAVIEST + 1) - 1
+        passable = [other.spec.weight for other in heavier if other.spec.weight < ceiling]
+        return max(passable, default=original.spec.weight)
+
     def _ceiling(self, original: NodePool) -> int:
-        """The highest weight that keeps a generated NodePool behind every heavier original."""
-        weights = (other.spec.weight for other in self.originals.values())
-        heavier = [weight for weight in weights if weight > original.spec.weight]
+        """The highest weight that keeps a generated NodePool behind every other heavier original."""
+        floor = self._floor(original)
+        heavier = [other.spec.weight for other in self.originals.values() if other.spec.weight > floor]
         return min(heavier) - 1 if heavier else _HEAVIEST
+
+
+def _is_spot_twin(other: NodePool, original: NodePool) -> bool:
+    """Whether it is opted in, and differs from the original only in that it launches no On-Demand node."""
+    opted_in = other.metadata.labels.get(ENABLED) == "true"
+    spot_only = not other.requirements.admits(CAPACITY_TYPE, ON_DEMAND)
+    return opted_in and spot_only and _node_traits(other) == _node_traits(original)
+
+
+def _node_traits(nodepool: NodePool) -> object:
+    template = nodepool.spec.template
+    requirements = {key: each for key, each in template.spec.requirements.items() if key != CAPACITY_TYPE}
+    return template.metadata, template.spec.node_class_ref, set(template.spec.taints), requirements
+
+
+def _repelling(nodepool: NodePool) -> set[Taint]:
+    return {taint for taint in nodepool.spec.template.spec.taints if taint.repels}
 
 
 def _name_selectors(

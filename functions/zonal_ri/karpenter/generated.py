@@ -15,7 +15,7 @@ from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, spell
 from zonal_ri.kube.schema import Object
 from zonal_ri.kube.shared_budgets import ORIGINAL as ORIGINAL
-from zonal_ri.pricing.spare import Allowance
+from zonal_ri.pricing.spare import Allowance, is_allowance
 
 Manifest = dict[str, Any]
 
@@ -107,11 +107,20 @@ def _narrowed(original: NodePool, pins: dict[str, list[str]], tenancy: str, weig
         pins[labels.TENANCY] = [tenancy]
     elif labels.TENANCY in original.requirements:  # Auto Mode is not known to accept the label otherwise
         pins[labels.in_auto_mode(labels.TENANCY)] = [tenancy]
-    node["requirements"] = _pinned(node.get("requirements", []), pins)
+    node["requirements"] = _pinned(node.get("requirements", []), _still_allowed(pins, original))
     kept = {part: spec[part] for part in ("template", "disruption", "limits") if part in spec}
     if weight:  # the CRD refuses 0, which is what no weight means
         kept["weight"] = weight
     return kept
+
+
+def _still_allowed(pins: dict[str, list[str]], original: NodePool) -> dict[str, list[str]]:
+    """A pin that the original has ruled out gives way to its requirement, so that the nodes drift."""
+    allowed = {
+        key: [value for value in values if original.requirements.admits(labels.canonical(key), value)]
+        for key, values in pins.items()
+    }
+    return {key: values for key, values in allowed.items() if values}
 
 
 def _pinned(requirements: list[Manifest], pins: dict[str, list[str]]) -> list[Manifest]:
@@ -125,6 +134,21 @@ def _pinned(requirements: list[Manifest], pins: dict[str, list[str]]) -> list[Ma
     for key, values in pins.items():
         result.append({"key": key, "operator": "In", "values": values})
     return result
+
+
+def following(existing: NodePool, original: NodePool) -> Manifest:
+    """A generated NodePool that no pair asks for, copied again from the original as that is now."""
+    pool_id = existing.metadata.annotations.get(POOL, "")
+    if pool_id.count("/") != 3:  # someone has edited the annotation, so its pins are not known
+        return from_existing(existing)
+    zone, name, _, tenancy = pool_id.split("/")
+    pins = {labels.INSTANCE_TYPE: [name], labels.ZONE: [zone]}
+    if is_allowance(pool_id):
+        pinned = existing.requirements.get(labels.INSTANCE_TYPE)
+        types = sorted(pinned.only or ()) if pinned else []
+        pins = {labels.INSTANCE_TYPE: [each for each in types if name in (each, each.partition(".")[0])]}
+    spec = _narrowed(original, pins, tenancy, existing.spec.weight)
+    return _nodepool(existing.name, original.name, pool_id, spec)
 
 
 def from_existing(existing: NodePool) -> Manifest:

@@ -6,6 +6,7 @@ This does not depend on how many slots are free, so `sync` works it out again on
 the set of pools changes.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
@@ -78,6 +79,7 @@ class Matchmaker:
                 pairing.eligible.add(original.name)
         for pool in self._pools:
             self._add_pool(pool, pairing)
+        pairing.notes += self._shadowed_pools(pairing)
         for allowance, name in product(allowances, sorted(pairing.eligible)):
             self._add_allowance(self._rules.originals[name], allowance, pairing)
         pairing.notes += self._launches.warnings
@@ -137,6 +139,21 @@ class Matchmaker:
         pairing.pairs[name] = Pair(original, pool.pool_id, hardware, nodepool)
         pairing.notes += self._warnings(name, pairing.pairs[name])
         return None
+
+    def _shadowed_pools(self, pairing: Pairing) -> Iterator[str]:
+        """A heavier NodePool takes the pods first, so slots idle unless it can fill them too."""
+        filled_by = defaultdict(set)
+        for pair in pairing.pairs.values():
+            filled_by[pair.original.name].add(pair.pool_id)
+        for name, pool_ids in filled_by.items():
+            for rival in self._rules.heavier_rivals(self._rules.originals[name]):
+                if idle := pool_ids - filled_by.get(rival, set()):
+                    line = (
+                        f"NodePool {rival} is tried before the RIs of {name}, so {min(idle)} stays idle for "
+                        f"any pod that both can run: give {name} the higher weight, "
+                        f"or opt {rival} in and let it launch that type On-Demand"
+                    )
+                    yield Note(line, "NodePools are tried before RIs")
 
     def _add_allowance(self, original: NodePool, allowance: Allowance, pairing: Pairing) -> None:
         """Most of an Organization's allowances do not suit a given NodePool, so that gets no note."""

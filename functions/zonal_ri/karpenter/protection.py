@@ -4,7 +4,7 @@ Karpenter deletes any node whose pods fit elsewhere, whatever the node costs. Le
 RI nodes onto a large On-Demand one. With this budget it still removes an empty RI node, and still drifts.
 """
 
-from zonal_ri.karpenter.generated import ORIGINAL, Manifest, from_existing, was_generated
+from zonal_ri.karpenter.generated import ORIGINAL, Manifest, following, from_existing, was_generated
 from zonal_ri.karpenter.objects import Objects
 from zonal_ri.kube.nodepools import NodePool
 
@@ -33,20 +33,28 @@ def is_protected(nodepool: Manifest) -> bool:
     return NO_CONSOLIDATION in _budgets(nodepool)
 
 
-def noting_users_budget(nodepool: Manifest, *sources: NodePool | None) -> Manifest:
-    """`sources` are the original and the generated NodePool as it stands, where they exist."""
-    if not any(source and _user_forbids_consolidation(source) for source in sources):
+def noting_users_budget(nodepool: Manifest, source: NodePool) -> Manifest:
+    """`source` is the NodePool whose budgets it was given."""
+    if not _user_forbids_consolidation(source):
         return nodepool
     metadata = nodepool["metadata"]
     annotations = metadata["annotations"] | {USERS_BUDGET: "true"}
     return nodepool | {"metadata": metadata | {"annotations": annotations}}
 
 
-def as_it_stands(existing: NodePool, objects: Objects) -> Manifest:
-    """A generated NodePool as we would write it again, with its spec unchanged."""
-    original_name = existing.metadata.annotations.get(ORIGINAL)
-    original = next((each for each in objects.originals if each.name == original_name), None)
-    return noting_users_budget(from_existing(existing), existing, original)
+def up_to_date(existing: NodePool, objects: Objects) -> Manifest:
+    """A held or retired NodePool follows its original, so that a change freeze holds for its nodes too."""
+    name = existing.metadata.annotations.get(ORIGINAL)
+    original = next((each for each in objects.originals if each.name == name), None)
+    if original is None or not _can_be_followed(original, objects):
+        return noting_users_budget(from_existing(existing), existing)
+    return noting_users_budget(following(existing, original), original)
+
+
+def _can_be_followed(original: NodePool, objects: Objects) -> bool:
+    return original.api_version == "karpenter.sh/v1" and not any(
+        (each.kind, each.name) == ("NodePool", original.name) for each in objects.unreadable
+    )
 
 
 def _user_forbids_consolidation(nodepool: NodePool) -> bool:

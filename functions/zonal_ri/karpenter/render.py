@@ -10,6 +10,7 @@ Its nodes are protected from consolidation unless it is retired, or is open and 
 """
 
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering, Snapshot
@@ -23,7 +24,7 @@ from zonal_ri.karpenter.generated import CAPPED_AT, GENERATED, ORIGINAL, POOL, M
 from zonal_ri.karpenter.notes import Note, held
 from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.pairing import Matchmaker, Pair, Pairing
-from zonal_ri.karpenter.protection import as_it_stands, protected, unprotected
+from zonal_ri.karpenter.protection import protected, unprotected, up_to_date
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, ONE
 from zonal_ri.pricing.spare import is_allowance
@@ -57,7 +58,7 @@ def retire_the_rest(objects: Objects, wanted: Wanted) -> Wanted:
     """Retire every generated NodePool that `wanted` does not have."""
     for existing in objects.generated:
         if existing.name not in wanted.nodepools:
-            wanted.retired[existing.name] = _retired(as_it_stands(existing, objects))
+            wanted.retired[existing.name] = _retired(up_to_date(existing, objects))
         if not is_ours(existing):
             wanted.conflicts[existing.name] = (
                 f"NodePool {existing.name} has lost its label, so its cap is not kept current: "
@@ -83,7 +84,7 @@ class Renderer:
     def wanted(self, pairing: Pairing) -> Wanted:
         objects = self._inputs.objects
         wanted = Wanted(notes=[f"{each.reason}; it is set aside" for each in objects.unreadable])
-        wanted.notes += pairing.notes
+        wanted.notes += [*self._doubts_about_the_name(pairing), *pairing.notes]
         for name in pairing.conflicts:
             wanted.conflicts[name] = f"NodePool {name} has the name that one of ours needs: rename it"
         for name, pair in pairing.pairs.items():
@@ -93,7 +94,7 @@ class Renderer:
             wanted.nodepools[nodepool["metadata"]["name"]] = nodepool
         for name, existing in self._existing.items():
             if name not in pairing.pairs and (doubt := self._why_not_retire(existing, pairing)):
-                self._add(wanted, self._held_as_it_stands(existing), self._hardware(existing))
+                self._add(wanted, self._held(existing), self._hardware(existing))
                 wanted.notes.append(held(name, doubt))
         return retire_the_rest(objects, wanted)
 
@@ -141,8 +142,6 @@ class Renderer:
                 doubt or f"the ledger shows none of its nodes in cluster {cluster}; is that the right name?"
             )
             slots += self._staying[name]
-        elif not own and (elsewhere := [usage.cluster for usage in pool.usage if usage.nodepool == name]):
-            notes.append(f"{name} has instances in cluster {elsewhere[0]} and none in {cluster}")
 
         cap = int(min(slots * per_node, ceiling))
         if doubt:
@@ -157,6 +156,21 @@ class Renderer:
         too_many = nodes * per_node > min(slots_soon * per_node, ceiling)
         nodepool = generated.capped(pair.nodepool, cap)
         return unprotected(nodepool) if too_many else protected(nodepool)
+
+    def _doubts_about_the_name(self, pairing: Pairing) -> Iterator[str]:
+        """Under a mistyped name, the cluster's own instances would be taken for another cluster's."""
+        cluster = self._inputs.cluster
+        usage = [each for pool in self._every_pool() for each in pool.usage]
+        if any(each.cluster == cluster for each in usage):
+            return
+        ours = {original.name for original in self._inputs.objects.originals}
+        ours |= pairing.pairs.keys() | self._existing.keys()
+        elsewhere = {each.cluster: each.nodepool for each in usage if each.cluster and each.nodepool in ours}
+        for other, nodepool in sorted(elsewhere.items()):
+            yield (
+                f"{nodepool} has instances in cluster {other} and none in {cluster}: "
+                f"if this is that cluster, pass --cluster {other}"
+            )
 
     def _leaving_others(self, name: str, pool: Offering) -> int:
         """The pool's instances that Karpenter is already removing from our other NodePools."""
@@ -191,14 +205,14 @@ class Renderer:
             return True
         return snapshot.complete and all(damage.pool_id != pool_id for damage in snapshot.damage)
 
-    def _held_as_it_stands(self, existing: NodePool) -> Manifest:
+    def _held(self, existing: NodePool) -> Manifest:
         cap = existing.spec.limits.get(CPU, 0)
         hardware = self._hardware(existing)
         if hardware and self._knows_nodes_of(existing.name):
             cap = min(cap, self._staying[existing.name] * hardware.vcpus * ONE)
         elif hardware and (pool := self._pools.get(existing.metadata.annotations.get(POOL, ""))):
             cap = min(cap, self._tagged(existing.name, pool) * hardware.vcpus * ONE)
-        return protected(generated.capped(as_it_stands(existing, self._inputs.objects), cap))
+        return protected(generated.capped(up_to_date(existing, self._inputs.objects), cap))
 
     def _add(self, wanted: Wanted, nodepool: Manifest, hardware: Hardware | None) -> None:
         name = nodepool["metadata"]["name"]
