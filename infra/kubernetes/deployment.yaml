@@ -25,7 +25,7 @@ spec:
       containers:
         - name: sync
           image: zonal-ri
-          args: [karpenter, sync, --host=0.0.0.0]
+          args: [karpenter, sync, "--host=::"] # every address, IPv4 and IPv6
           envFrom:
             - configMapRef: {name: zonal-ri}
           ports:

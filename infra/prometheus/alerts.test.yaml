@@ -1,5 +1,5 @@
 # promtool test rules alerts.test.yaml
-rule_files: [alerts.yaml]
+rule_files: [../helm/zonal-ri/files/alerts.yaml]
 tests:
   - name: a stale or missing ledger
     interval: 1m
@@ -68,6 +68,19 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "sync has errors, so NodePool caps may be out of date. Read its log."}
+  - name: a right is refused
+    interval: 1m
+    input_series:
+      - {series: 'zonal_ri_sync_missing_right{right="lease"}', values: 0x4 1x10}
+      - {series: 'zonal_ri_sync_missing_right{right="watch"}', values: 0x15}
+    alert_rule_test:
+      - {eval_time: 4m, alertname: ZonalRiMissingRight}
+      - eval_time: 7m
+        alertname: ZonalRiMissingRight
+        exp_alerts:
+          - exp_labels: {right: lease, severity: critical}
+            exp_annotations:
+              summary: RBAC refuses sync the lease, so NodePool caps may be out of date. Its log names the right.
   - name: single things go wrong
     interval: 1m
     input_series:

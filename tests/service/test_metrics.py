@@ -150,8 +150,8 @@ def test_an_outage_keeps_the_series_and_offers_nothing(world, cli):
 def test_the_dashboard_and_alerts_use_metrics_that_exist(world, cli):
     world.reserve(1)
     served = {family.name for family in text_string_to_metric_families(cli(*ONCE, catalog()).out)}
-    panels = json.loads((ROOT / "infra/grafana/dashboard.json").read_text())["panels"]
-    text = (ROOT / "infra/prometheus/alerts.yaml").read_text() + json.dumps(panels)
+    panels = json.loads((ROOT / "infra/helm/zonal-ri/files/dashboard.json").read_text())["panels"]
+    text = (ROOT / "infra/helm/zonal-ri/files/alerts.yaml").read_text() + json.dumps(panels)
     options = Options(cluster="prod", overlays=False, wait=timedelta(0), dry_run=True)
     served |= {family.name for family in Controller(None, None, None, world.clock, options).collect()}
     used = set(re.findall(r"zonal_ri_\w+", text))

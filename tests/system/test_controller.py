@@ -1,24 +1,21 @@
 """`karpenter sync` as a controller, on a real kube-apiserver."""
 
-import sys
+import json
 from datetime import timedelta
 from threading import Event
 
 import pytest
 
 from tests.karpenter.test_render import by_affinity
-from tests.karpenter.test_render_safety import DEFAULT, KEEP
 from tests.objects import catalog, need, original
-from tests.released import released_tree
 from tests.system.replicas import replica
-from tests.system.test_karpenter import OURS, add_nodes, state, versions
-from tests.system.tools import eventually, run
+from tests.system.test_karpenter import OURS, add_nodes, state
+from tests.system.tools import eventually
 from tests.world import G5, ROOT, A
 from zonal_ri import UnavailableError
 from zonal_ri.karpenter.sync import LEASE, Syncer
 from zonal_ri.kube.client import Kube
 from zonal_ri.kube.lease import Lease
-from zonal_ri.sandbox.server import TABLE
 from zonal_ri.scheduling import Catalog
 
 pytestmark = pytest.mark.system
@@ -193,26 +190,38 @@ def test_a_watched_write_is_not_made_twice(kube, world, one_pass):
     stop.set()
 
 
-def test_the_released_cluster_is_taken_over_under_the_released_rbac(kube, world, cli, start, restore_rbac):
-    kube.kubectl("apply", "-k", released_tree() / "infra/kubernetes")
+def without(kube, unwanted):
+    """Takes from sync's ClusterRole each verb of a rule for which `unwanted(rule, verb)` holds."""
+    (role,) = kube.get("clusterroles", "--field-selector=metadata.name=zonal-ri")
+    for rule in role["rules"]:
+        rule["verbs"] = [verb for verb in rule["verbs"] if not unwanted(rule, verb)]
+    role["rules"] = [rule for rule in role["rules"] if rule["verbs"]]
+    kube.kubectl("replace", "-f-", stdin=json.dumps(role))
+
+
+def test_without_the_right_to_the_lease_neither_replica_writes(kube, world, start, restore_rbac):
     kube.apply(original())
     world.reserve(3)
-    once = ("karpenter", "sync", "--once", "--cluster=prod", f"--table={TABLE}", "-f", cli.save(catalog()))
-    released = {"PYTHONPATH": str(released_tree() / "functions"), "KUBECONFIG": kube.ours}
-    run(sys.executable, "-m", "zonal_ri", *once, **released)
-    add_nodes(kube, world, "running")
-    world.deliver()
-    (before,) = kube.get("nodepools", OURS)
-    assert before["spec"]["disruption"]["budgets"] == [DEFAULT]
-    uids = versions(kube).keys()
+    without(kube, lambda rule, verb: rule["resources"] == ["leases"])
+    with start() as first, start() as second:
+        for sync in (first, second):
+            eventually(lambda sync=sync: 'cannot get resource "leases"' in sync.log)
+            assert (sync.leads, sync.status("/healthz"), sync.status("/readyz")) == (False, 200, 503)
+            assert sync.samples("sync_missing_right") == {("lease",): 1, ("watch",): 0}
+        assert state(kube) == ([], 0)
 
+        kube.kubectl("apply", "-k", ROOT / "infra/kubernetes")
+        eventually(lambda: state(kube) == (["12"], 0))
+        eventually(lambda: first.status("/readyz") == second.status("/readyz") == 200)
+        assert first.leads != second.leads
+
+
+def test_without_the_right_to_watch_it_is_not_ready_and_says_why(kube, world, start, restore_rbac):
+    kube.apply(original())
+    world.reserve(3)
+    without(kube, lambda rule, verb: (rule["resources"], verb) == (["daemonsets"], "watch"))
     with start() as sync:
-        sync.wait_for_passes(2)
-        (after,) = kube.get("nodepools", OURS)
-        before["spec"]["disruption"]["budgets"].append(KEEP)
-        assert (after["spec"], versions(kube).keys()) == (before["spec"], uids)
-        launch_an_outsider(world)
-        eventually(lambda: state(kube) == (["8"], 0))
-        assert sync.samples("sync_missing_right") == {("lease",): 1, ("watch",): 1}
-        assert sync.log.count("warning: RBAC refuses the Lease") == 1
-        assert "warning: RBAC refuses to watch" in sync.log
+        eventually(lambda: "error: this replica lacks the right to list and watch DaemonSet." in sync.log)
+        assert sync.status("/readyz") == 503
+        assert sync.samples("sync_missing_right") == {("lease",): 0, ("watch",): 1}
+        assert state(kube) == (["12"], 0)

@@ -174,7 +174,7 @@ def test_promtool_passes_the_alerts_the_metrics_and_the_dashboards_queries(world
     assert "SUCCESS" in run("promtool", "test", "rules", "alerts.test.yaml", cwd=ROOT / "infra/prometheus")
     world.reserve(1)
     run("promtool", "check", "metrics", stdin=cli("metrics", "--once", "--table", TABLE).out)
-    panels = json.loads((ROOT / "infra/grafana/dashboard.json").read_text())["panels"]
+    panels = json.loads((ROOT / "infra/helm/zonal-ri/files/dashboard.json").read_text())["panels"]
     rules = [{"record": f"panel:{panel['id']}", "expr": panel["targets"][0]["expr"]} for panel in panels]
     run("promtool", "check", "rules", cli.save({"groups": [{"name": "dashboard", "rules": rules}]}))
 

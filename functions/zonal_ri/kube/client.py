@@ -2,6 +2,7 @@
 
 import json
 import os
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from http import HTTPStatus
@@ -164,12 +165,15 @@ class Kube:
                 config.load_incluster_config(settings)
             else:
                 config.load_kube_config(self._path, self._context, settings, persist_config=False)
+            connections = RESTClientObject(settings).pool_manager
+            if settings.verify_ssl and settings.ssl_ca_cert:
+                _accept_any_clusters_ca(connections.connection_pool_kw)
         except (config.ConfigException, OSError, yaml.YAMLError, TypeError, ValueError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(f"no usable kubeconfig at {self._path or '~/.kube/config'}: {cause}") from error
         self.server: str = settings.host.rstrip("/")
         self._settings = settings
-        self._connections = RESTClientObject(settings).pool_manager
+        self._connections = connections
 
     def _call(self, action: str, method: str, url: str, body: Manifest | None = None) -> Manifest:
         response = self._open(action, method, url, body, _READ_SECONDS)
@@ -233,6 +237,22 @@ class Kube:
 def describe(manifest: Manifest) -> str:
     metadata = manifest["metadata"]
     return f"{manifest['kind']} {metadata.get('name') or metadata['generateName']}"
+
+
+def _accept_any_clusters_ca(pool_settings: dict[str, Any]) -> None:
+    """Verify the chain, its dates and the host name as kubectl does, without Python 3.13's strict X.509.
+
+    The strict rules want key identifiers, which the CA of a cluster made with Kubernetes 1.16 or older lacks.
+    The cluster's own CA is still the only one that is trusted.
+    """
+    context = urllib3.util.create_urllib3_context()
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    # urllib3 would load these again for each connection, which is unsafe in a context that threads share.
+    certificate = pool_settings.pop("cert_file", None)
+    key = pool_settings.pop("key_file", None)
+    if certificate:
+        context.load_cert_chain(certificate, key, password="")
+    pool_settings["ssl_context"] = context
 
 
 def _root(api_version: str) -> str:

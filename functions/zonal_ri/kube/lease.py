@@ -73,7 +73,6 @@ class Lease:
     def contend(self) -> None:
         """Take the Lease if it is free, or renew it if it is ours."""
         began = self._stopwatch()
-        self.error = None
         try:
             if not self.held:  # the holder has the latest version already
                 self.look()
@@ -81,14 +80,14 @@ class Lease:
                 self._observe(self._kube.update(self._record(self.identity)))
                 self._act_until = began + _ACT_SECONDS
             self.forbidden = False
+            self.error = None
         except ZonalRiError as error:
             status = error.status if isinstance(error, KubernetesError) else None
-            if status in _LOST_THE_RACE:
-                self._act_until = float("-inf")
-                return
-            self.error = str(error)
+            self.error = None if status in _LOST_THE_RACE else str(error)
             if status is not None:  # with no answer, we know no more about our rights than before
                 self.forbidden = status == HTTPStatus.FORBIDDEN
+            if self.forbidden or status in _LOST_THE_RACE:
+                self._act_until = float("-inf")
 
     def look(self) -> None:
         self._observe(self._kube.get("Lease", self.name, NAMESPACE))

@@ -85,6 +85,7 @@ class Mirror(Generic[Parsed]):
                 self._follow(stop)
             except ZonalRiError as error:
                 # It is not logged here: `refresh` lists instead, and raises if that fails too.
+                # A refusal does not mend itself, so the controller reports it even while lists work.
                 self.forbidden = isinstance(error, KubernetesError) and error.status == HTTPStatus.FORBIDDEN
                 if self.forbidden:
                     pause = _RECHECK_SECONDS

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 
 _PASS_SECONDS = 2
 _FRESH_SECONDS = 15
-_REAPPLY = "apply infra/kubernetes again"
+_REMEDY = "The chart and infra/kubernetes grant it"
 _REFILL_OFF = RefillSettings(mode=Mode.OFF)
 
 
@@ -113,28 +113,25 @@ class Controller:
             ("nodepool",),
             [((name,), 1) for name in self._report.conflicts],
         )
+        missing = self._missing_rights()
         yield gauge(
             "sync_missing_right",
-            "1 if RBAC refuses it, so that sync works the older way.",
+            "1 if RBAC refuses it, and so this replica is not ready.",
             ("right",),
-            [(("lease",), self._lease.forbidden), (("watch",), bool(self._unwatched()))],
+            [((right,), right in missing) for right in ("lease", "watch")],
         )
         yield from self._refill.collect()
 
     @property
     def _leading(self) -> bool:
-        # An image can be upgraded before its RBAC. That install has one replica, and must keep its caps.
-        return self._options.dry_run or self._lease.held or self._lease.forbidden
+        return self._options.dry_run or self._lease.held
 
     def _may_write(self) -> bool:
         self.health.progress()  # a pass with hundreds of writes is slow, but it is not stuck
         return self._leading and not self._stop.is_set()
 
     def _may_move(self) -> bool:
-        """Two replicas that set the same caps do no harm, but two that move nodes would."""
-        if self._options.refill.mode is Mode.ON:
-            return self._lease.held and not self._stop.is_set()
-        return self._leading
+        return self._leading and not self._stop.is_set()
 
     def _read_ledger(self) -> Snapshot:
         snapshot = self._ledger()
@@ -151,6 +148,7 @@ class Controller:
         options = self._options
         leading = self._leading
         known = self._commitments()
+        missing = self._missing_rights()
         report = Report()
         try:
             if leading:
@@ -163,10 +161,11 @@ class Controller:
                 )
             else:
                 self.syncer.read_cluster()  # so that it is ready to take over
-            self.health.ready = True
+            self.health.ready = not missing
         except ZonalRiError as error:
             report.errors.append(str(error))
             self.health.ready = False
+        report.errors += missing.values()
         if known.failure:
             report.errors.append(f"no move starts until the commitments are read: {known.failure}")
         if self._refill.error:
@@ -183,20 +182,26 @@ class Controller:
     def _standing(self) -> Iterator[str]:
         lease = self._lease
         if lease.forbidden:
-            yield f"warning: RBAC refuses the Lease {NAMESPACE}/{LEASE}: run one replica, or {_REAPPLY}"
-        elif lease.error:
+            return  # the missing right is among the pass's errors
+        if lease.error:
             yield f"error: {lease.error}"
         elif lease.held:
             yield f"leading, as {lease.identity}"
         elif lease.holder:
             yield f"standing by: {lease.holder} leads"
-        if lease.forbidden and self._options.refill.mode is Mode.ON:
-            yield "error: refill moves nothing without the Lease"
-        if kinds := self._unwatched():
-            yield f"warning: RBAC refuses to watch {', '.join(kinds)}, so every pass lists them: {_REAPPLY}"
 
-    def _unwatched(self) -> list[str]:
-        return [kind for kind, mirror in self.syncer.mirrors.items() if mirror.forbidden]
+    def _missing_rights(self) -> dict[str, str]:
+        """An error for each right that RBAC refuses, by its label in the metric."""
+        missing = {}
+        if self._lease.forbidden:
+            missing["lease"] = (
+                "this replica writes nothing, because it lacks the right to get, create and update "
+                f"the Lease {NAMESPACE}/{LEASE}. {_REMEDY}: {self._lease.error}"
+            )
+        mirrors = [*self.syncer.mirrors.values(), *self._refill.mirrors]
+        if kinds := sorted({mirror.kind for mirror in mirrors if mirror.forbidden}):
+            missing["watch"] = f"this replica lacks the right to list and watch {', '.join(kinds)}. {_REMEDY}"
+        return missing
 
     def _describe(self, change: Change) -> str:
         line = f"{change.action} {change.kind} {change.name}"

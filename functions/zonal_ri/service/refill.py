@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from threading import Event, Thread
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
@@ -14,6 +14,7 @@ from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.refill.events import STARTED, describe
 from zonal_ri.karpenter.refill.history import Outcome
+from zonal_ri.kube.mirror import Mirror
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 _STEP_SECONDS = 2
 _GLANCE_SECONDS = 0.1
-# With refill off, an error only costs an estimate. It is usually RBAC from before refill existed.
+# With refill off, an error only costs an estimate, so the next try can wait.
 _ESTIMATE_RETRY_SECONDS = 60
 
 
@@ -54,6 +55,10 @@ class RefillLoop:
     @property
     def died(self) -> bool:
         return self._thread is not None and not self._thread.is_alive()
+
+    @property
+    def mirrors(self) -> list[Mirror[Any]]:
+        return self._refiller.mirrors
 
     def start(self, stop: Event) -> None:
         self._refiller.watch(stop)

@@ -14,12 +14,31 @@ from zonal_ri.errors import InputError
 from zonal_ri.service.health import Health
 from zonal_ri.service.log import log
 
+_EVERY_ADDRESS = "::"
+
 
 class _QuietHandler(WSGIRequestHandler):
     timeout = 30  # so that a client that says nothing does not keep a thread for ever
 
     def log_message(self, format: str, *args: Any) -> None:
         """Probes and scrapes would drown the log."""
+
+
+class _DualStackServer(ThreadingWSGIServer):
+    address_family = socket.AF_INET6
+
+    def server_bind(self) -> None:
+        # Whether an IPv6 socket also takes IPv4 otherwise depends on the node's settings.
+        self.socket.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
+        super().server_bind()
+
+
+def address_to_bind(host: str) -> str:
+    """`::` means every address, also where the kernel has no IPv6, so one manifest suits any cluster."""
+    address = host.removeprefix("[").removesuffix("]")
+    if address == _EVERY_ADDRESS and not socket.has_dualstack_ipv6():
+        return "0.0.0.0"
+    return address
 
 
 @contextmanager
@@ -35,15 +54,17 @@ def serving(registry: CollectorRegistry, health: Health, host: str, port: int) -
         start_response(status, [("Content-Type", "text/plain")])
         return [f"{status}\n".encode()]
 
-    class Server(ThreadingWSGIServer):
-        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
-
+    address = address_to_bind(host)
+    is_ipv6 = ":" in address
+    in_url = f"[{address}]" if is_ipv6 else address
     try:
-        server = make_server(host, port, answer, Server, _QuietHandler)
+        server = make_server(
+            address, port, answer, _DualStackServer if is_ipv6 else ThreadingWSGIServer, _QuietHandler
+        )
     except OSError as error:
-        raise InputError(f"cannot listen on {host}:{port}: {error.strerror}") from error
+        raise InputError(f"cannot listen on {in_url}:{port}: {error.strerror}") from error
     Thread(target=server.serve_forever, kwargs={"poll_interval": 0.25}, name="http", daemon=True).start()
-    log(f"serving http://{host}:{server.server_port}/metrics")
+    log(f"serving http://{in_url}:{server.server_port}/metrics")
     try:
         yield
     finally:

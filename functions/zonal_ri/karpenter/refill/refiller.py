@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from threading import Event
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.times import Clock
@@ -83,6 +83,10 @@ class Refiller:
         self._nodepools = LastResult[dict[str, Manifest]]()
         self.mover = Mover(kube, self._workloads, settings, clock, stopwatch)
         self.stand_by()
+
+    @property
+    def mirrors(self) -> list[Mirror[Any]]:
+        return [self._claims, *self._workloads.mirrors.values()]
 
     def watch(self, stop: Event) -> None:
         self._claims.start(stop)

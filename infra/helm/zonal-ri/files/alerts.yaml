@@ -29,6 +29,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: sync has errors, so NodePool caps may be out of date. Read its log.
+      - alert: ZonalRiMissingRight
+        expr: max by (right) (zonal_ri_sync_missing_right) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "RBAC refuses sync the {{ $labels.right }}, so NodePool caps may be out of date. Its log names the right."
       - alert: ZonalRiNodePoolConflict
         expr: max by (nodepool) (zonal_ri_sync_conflict) == 1
         for: 1m

@@ -47,7 +47,7 @@ subjects:
 {{- define "zonal-ri.args" -}}
 - karpenter
 - sync
-- --host=0.0.0.0
+- "--host=::"
 {{- with .Values.refill }}
 {{- if .enabled }}
 - --refill

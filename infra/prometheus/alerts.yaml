@@ -1,1 +1,0 @@
-../helm/zonal-ri/files/alerts.yaml

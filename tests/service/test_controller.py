@@ -1,0 +1,119 @@
+"""The controller's loop, when RBAC refuses it something."""
+
+from contextlib import contextmanager
+from datetime import timedelta
+from threading import Event, Thread
+
+import pytest
+
+from tests.standin.api import Client
+from tests.standin.scenes import cluster_with, gpu
+from tests.system.tools import eventually
+from tests.world import G5, A
+from zonal_ri.errors import KubernetesError
+from zonal_ri.kube.client import Listing
+from zonal_ri.service import controller as loop
+from zonal_ri.service.controller import Controller, Options
+
+
+class Restricted(Client):
+    """`refused` holds each verb and kind that gets a 403. A watch ends at once, so each pass lists."""
+
+    def __init__(self, store, refused):
+        super().__init__(store)
+        self.refused = refused
+
+    def listing(self, kind):
+        return Listing(self.list(kind), "1")
+
+    def watch(self, kind, version):
+        self._authorize("watch", kind)
+        return iter(())
+
+    def get(self, kind, name, namespace=None):
+        self._authorize("get", kind)
+        return super().get(kind, name, namespace)
+
+    def update(self, manifest):
+        self._authorize("update", manifest["kind"])
+        return super().update(manifest)
+
+    def _authorize(self, verb, kind):
+        if (verb, kind) in self.refused:
+            raise KubernetesError(f"cannot {verb} {kind}: forbidden", 403)
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    monkeypatch.setattr(loop, "_PASS_SECONDS", 0.01)
+    monkeypatch.setattr("zonal_ri.kube.lease._RENEW_SECONDS", 0.01)
+    made = cluster_with(gpu())
+    made.reserve(G5, A, 2)
+    return made
+
+
+@contextmanager
+def replica(cluster, refused, dry_run=False):
+    api = Restricted(cluster.store, refused)
+    options = Options(cluster=cluster.name, overlays=False, wait=timedelta(0), dry_run=dry_run)
+    controller = Controller(api, cluster.snapshot, lambda: cluster.catalog, cluster.clock, options)
+    stop = Event()
+    thread = Thread(target=controller.run, args=[stop])
+    thread.start()
+    try:
+        yield controller
+    finally:
+        stop.set()
+        thread.join()
+
+
+def standing(controller):
+    """Whether it leads, whether it is ready, and the rights that its metric calls missing."""
+    samples = {family.name: family.samples for family in controller.collect()}
+    missing = [each.labels["right"] for each in samples["zonal_ri_sync_missing_right"] if each.value]
+    return bool(samples["zonal_ri_sync_leader"][0].value), controller.health.ready, missing
+
+
+def caps(cluster):
+    return [each["spec"]["limits"]["cpu"] for each in cluster.api.list("NodePool", "zonal-ri/generated")]
+
+
+@pytest.mark.parametrize("verb", ["get", "update"])
+def test_without_the_right_to_the_lease_no_replica_writes_until_it_is_granted(cluster, capsys, verb):
+    refused = {(verb, "Lease")}
+    log = []
+
+    def both_named_the_right():
+        log.append(capsys.readouterr().err)
+        return "".join(log).count("get, create and update the Lease kube-system/zonal-ri-sync") == 2
+
+    with replica(cluster, refused) as first, replica(cluster, refused) as second:
+        eventually(both_named_the_right)
+        assert standing(first) == standing(second) == (False, False, ["lease"])
+        assert caps(cluster) == []
+
+        refused.clear()
+        eventually(lambda: caps(cluster) == ["8"])
+        eventually(lambda: {standing(each)[:2] for each in (first, second)} == {(True, True), (False, True)})
+
+
+def test_a_leader_that_loses_the_right_to_the_lease_stops_leading(cluster):
+    refused = set()
+    with replica(cluster, refused) as leader:
+        eventually(lambda: standing(leader) == (True, True, []))
+        refused.add(("update", "Lease"))
+        eventually(lambda: standing(leader) == (False, False, ["lease"]))
+
+
+def test_a_refused_watch_is_an_error_that_leaves_no_cap_out_of_date(cluster, capsys):
+    with replica(cluster, {("watch", "DaemonSet")}) as leader:
+        eventually(lambda: standing(leader) == (True, False, ["watch"]) and caps(cluster) == ["8"])
+        cluster.reserve(G5, A, 1)
+        eventually(lambda: caps(cluster) == ["12"])
+    assert "error: this replica lacks the right to list and watch DaemonSet" in capsys.readouterr().err
+
+
+def test_a_dry_run_still_needs_no_lease(cluster):
+    with replica(cluster, {("get", "Lease")}, dry_run=True) as dry_run:
+        eventually(lambda: standing(dry_run) == (True, True, []))
+    assert caps(cluster) == []
