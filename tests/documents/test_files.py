@@ -25,12 +25,44 @@ def as_json(document):
 
 
 @pytest.mark.parametrize("write", [as_json, yaml.safe_dump])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_encodings_and_line_ends_do_not_matter(cli, account, tmp_path, write, encoding, newline):
     for n, document in enumerate(account):
         cli.save(write(document).replace("\n", newline).encode(encoding), f"{n}.yaml")
     assert cli.json("report", "-f", tmp_path)["pools"][0]["available"] == 2
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_accents_keep_their_letters(cli, encoding):
+    path = cli.save("Name: café, Größe, 5 €\n".encode(encoding))
+    assert files.read(str(path)) == [{"Name": "café, Größe, 5 €"}]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_file_that_is_cut_inside_a_character_is_named(cli, encoding):
+    path = cli.save("Reservations: []\nName: café".encode(encoding)[:-1], "cut.yaml")
+    cli("report", "-f", path).refused("cut.yaml", "cut short")
+
+
+def keeping(listing, *fields, **added):
+    """What --query leaves. It writes null for a field that the record lacks."""
+    names = ("InstanceId", "InstanceType", "Placement", "State", "LaunchTime", *fields)
+    instances = [each for reservation in listing["Reservations"] for each in reservation["Instances"]]
+    trimmed = [{name: each.get(name) for name in names} | added for each in instances]
+    return {"Reservations": [{"Instances": trimmed}]}
+
+
+@pytest.mark.parametrize("command", ["report", "offerings", "bill"])
+@pytest.mark.parametrize("kept", [(), ("ImageId", "Tags", "InstanceLifecycle")])
+def test_instances_trimmed_of_their_platforms_are_refused(cli, account, command, kept):
+    path = cli.save(keeping(account[1], *kept), "trimmed.json")
+    cli(command, account[0], "-f", path).refused("trimmed.json", "--query", "UsageOperation")
+
+
+@pytest.mark.parametrize("field", [{"Hypervisor": "xen"}, {"PlatformDetails": "Linux/UNIX"}])
+def test_an_old_whole_record_or_one_that_names_its_platform_still_counts(cli, account, field):
+    assert cli.json("report", account[0], keeping(account[1], **field))["pools"][0]["used"] == 1
 
 
 def test_joined_exports_on_standard_input(cli, account, monkeypatch):

@@ -1,10 +1,12 @@
 """Files, folders and standard input, as JSON or YAML documents."""
 
+import codecs
 import json
 import re
 import sys
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,6 +17,7 @@ _SUFFIXES = {".json", ".yaml", ".yml"}
 _SPACE = re.compile(r"\s*")
 _JSON_START = re.compile(r"\s*[\[{]")
 _BLOCK = 2**20
+_WINDOWS_1252 = "zonal-ri-windows-1252"
 
 
 def expand(path: str) -> list[str]:
@@ -40,7 +43,9 @@ def read(path: str) -> list[Any]:
     except OSError as error:
         raise InputError(str(error.strerror).lower()) from None
     except UnicodeDecodeError as error:
-        raise InputError(f"not UTF-8 or UTF-16 text, or cut short (byte {error.start})") from None
+        raise InputError(
+            f"not UTF-8, UTF-16 or Windows-1252 text, or cut short (byte {error.start})"
+        ) from None
     documents = list(_json(text)) if _JSON_START.match(text) else yaml_documents.parse(text)
     if not documents:
         raise InputError("the file is empty; did the command that wrote it fail?")
@@ -66,7 +71,16 @@ def _decode(stream: BinaryIO, size: int) -> str:
     while block := stream.read(_BLOCK):
         data += block
         _check_size(len(data), is_json)
-    return data.decode(encoding)
+    codecs.register_error(_WINDOWS_1252, _as_windows_1252)
+    return data.decode(encoding, errors=_WINDOWS_1252)
+
+
+def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
+    """Reads bytes that are not UTF-8 as the AWS CLI writes them on Windows. A cut file stays an error."""
+    if isinstance(error, UnicodeDecodeError) and error.reason.startswith("invalid"):
+        with suppress(UnicodeDecodeError):
+            return error.object[error.start : error.end].decode("cp1252"), error.end
+    raise error
 
 
 def _check_size(size: int, is_json: bool) -> None:

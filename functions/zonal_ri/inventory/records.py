@@ -28,6 +28,10 @@ _MAX_DURATION = 100 * 365 * 86_400
 # No count depends on these, so an impossible value in one only makes the cost unknown.
 _COST_FIELDS = {"Duration", "FixedPrice", "UsagePrice", "RecurringCharges", "OfferingType", "CurrencyCode"}
 
+_PLATFORM_FIELDS = ("UsageOperation", "PlatformDetails", "Platform")
+# Even the oldest of EC2's records have these, and a --query seldom keeps them.
+_SIGNS_OF_A_WHOLE_RECORD = {"AmiLaunchIndex", "Hypervisor", "RootDeviceType", "VirtualizationType"}
+
 
 def _plausible(time: datetime) -> datetime:
     if time.year not in YEARS:
@@ -134,6 +138,8 @@ class _Zones(Record):
 
 
 def instances(document: Document, *, live: bool = False) -> Iterator[Instance]:
+    may_count = False
+    tells_platforms = False
     for reservation_path, reservation in members(document, "Reservations"):
         for path, raw in members(reservation, "Instances", f"{reservation_path}."):
             record, invalid = salvaged(_Instance, raw)
@@ -148,7 +154,19 @@ def instances(document: Document, *, live: bool = False) -> Iterator[Instance]:
                 _refuse(path, invalid)
                 if (missing := _missing(needed)) and not instance.why_no_slot():
                     raise InputError(f"{path}.{missing[0]}: missing, so the instance cannot be counted")
+                may_count |= not instance.why_no_slot()
+                tells_platforms |= _tells_its_platform(raw)
             yield instance
+    if may_count and not tells_platforms:
+        raise InputError(
+            "the instances are trimmed, as by --query: none has a UsageOperation or a PlatformDetails, so "
+            "Windows and Spot would count as On-Demand Linux: export them again without --query"
+        )
+
+
+def _tells_its_platform(raw: Document) -> bool:
+    """An old record of a Linux instance names no platform, but is whole otherwise."""
+    return any(map(raw.get, _PLATFORM_FIELDS)) or not _SIGNS_OF_A_WHOLE_RECORD.isdisjoint(raw)
 
 
 def reserved_instances(document: Document, *, live: bool = False) -> Iterator[ReservedInstance]:
