@@ -71,7 +71,8 @@ def pod(
     status=None,
     **spec,
 ):
-    owners = [{"apiVersion": "apps/v1", "kind": owner, "name": app, "uid": "1"}] if owner else []
+    reference = {"apiVersion": "apps/v1", "kind": owner, "name": app, "uid": "1", "controller": True}
+    owners = [reference] if owner else []
     metadata = {"name": name, "namespace": "default", "labels": {"app": app}, "ownerReferences": owners}
     return {
         "apiVersion": "v1",

@@ -37,8 +37,9 @@ from tests.consolidation.test_consolidation import (
 )
 from tests.objects import PRICES, TAINT, catalog, daemonset, need
 from tests.world import START, A, B
-from zonal_ri.consolidation import Cluster, Settings, blockers, consolidate
+from zonal_ri.consolidation import Cluster, Settings, blockers, consolidate, eviction
 from zonal_ri.consolidation.checker import UnsafePlanError, karpenter, policies, scheduler, topology
+from zonal_ri.consolidation.checker import eviction as checked_evictions
 from zonal_ri.consolidation.search import hosts, limits, pod_groups
 from zonal_ri.consolidation.search.attachments import Attachments
 from zonal_ri.consolidation.search.drain import Drain
@@ -132,6 +133,7 @@ IN_TEAM_NAMESPACES = {
 WEB = {"app": "web"}
 SHUNS_WEB_BY_RACK = {"affinity": pod_rule("podAntiAffinity", "rack")}
 NEAR_WEB = {"affinity": pod_rule("podAffinity", HOSTNAME)}
+NEAR_WEB_BY_ZONE = {"affinity": pod_rule("podAffinity", ZONE)}
 
 
 def beside_a_replica(rule, *others):
@@ -281,7 +283,7 @@ BLOCKERS = {
         blockers._node_blocker, "any(pod.reschedulable", "not any(pod.reschedulable",
         [*m1(), default(policy={"consolidationPolicy": "WhenEmpty"})], "nodepool_consolidates"),
     "a timed annotation": Mutation(
-        blockers._do_not_disrupt, "< protected_for", "> protected_for", m1(b=started(1)), "pods_disruptable"),
+        eviction._do_not_disrupt, "< protected_for", "> protected_for", m1(b=started(1)), "pods_disruptable"),
     "a closed PodDisruptionBudget": Mutation(
         blockers._blocked_by_budgets, "< 1", "< 0", [*m1(), pod_budget("p", 0)], "pod_disruption_budgets"),
     "two PodDisruptionBudgets": Mutation(
@@ -298,8 +300,16 @@ BLOCKERS = {
         [*m1(), pod("d", "A", app="d", owner="DaemonSet"), pod_budget("p", 0, "d")],
         "pod_disruption_budgets"),
     "a pod with no owner": Mutation(
-        blockers._unmodelled_constraint, "not pod.metadata.owner_references", "False",
-        m1(b={"owner": None}), "pod_is_recreated"),
+        eviction._why_not_recreated, "any(map(_recreates, owners))", "True",
+        m1(b={"owner": None}), "pods_are_recreated"),
+    "an owner that is no controller": Mutation(
+        eviction._recreates, "owner.controller and ", "",
+        changed(m1(), "b", "metadata", {"ownerReferences": [{"kind": "Widget", "name": "w"}]}),
+        "pods_are_recreated"),
+    "a pod that is not safe to evict": Mutation(
+        eviction.objection_to_evicting, "in _ASKING_TO_STAY", "in ()",
+        m1(b={"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}),
+        "pods_do_not_ask_to_stay"),
     "affinity to namespaces by label": Mutation(
         blockers._unmodelled_constraint, "spec.affinity.pod_affinity.required", "()",
         spare_room({"affinity": {"podAffinity": {REQUIRED: [IN_TEAM_NAMESPACES]}}}),
@@ -394,6 +404,10 @@ TOPOLOGY = {
     "pods that want each other, and leave together": Mutation(
         Drain._keeps_near, "[other.source, other.destination]", "[other.destination]",
         m1(NEAR_WEB, NEAR_WEB), "inter_pod_affinity"),
+    "a pod that could lead the others away from a volume": Mutation(
+        TieFinder._own_rules, "len(reaches) == 1", "True",
+        [*m1(NEAR_WEB_BY_ZONE | mounts("v"), NEAR_WEB_BY_ZONE), *volume("v", {ZONE: A})],
+        "inter_pod_affinity"),
     "affinity to a pod that leaves too": Mutation(
         Drain._settled, "self.staying &", "(self.staying | self.draining) &",
         m1({"app": "cache", "affinity": pod_rule("podAffinity", ZONE)}), "inter_pod_affinity"),
@@ -458,6 +472,7 @@ def test_every_rule_catches_some_mutation():
         *karpenter.REMOVAL_RULES,
         *karpenter.LAUNCH_RULES,
         *karpenter.MOVE_RULES,
+        *checked_evictions.REMOVAL_RULES,
         *policies.REMOVAL_RULES,
         *policies.LAUNCH_RULES,
         *policies.PLACEMENT_RULES,

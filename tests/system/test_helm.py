@@ -7,8 +7,9 @@ import re
 import pytest
 import yaml
 
-from tests.objects import ON_DEMAND, catalog, node_class, original, types
-from tests.system.test_refill import G4DN, one_paid_gpu_node
+from tests.clusters import pod
+from tests.objects import GPU, ON_DEMAND, TAINT, catalog, node_class, original, types
+from tests.system.test_refill import G4DN, RIGHTS, events, one_paid_gpu_node
 from tests.system.tools import run
 from tests.world import G5, ROOT, A
 
@@ -125,6 +126,32 @@ def test_refill_works_under_its_rights_and_uninstalling_deletes_no_node(live):
     live.settle()
     assert (live.bill(), live.pending(), len(live.api.list("Node")), len(live.evicted())) == (0, [], 1, 1)
     assert "slots-zonal-ri" not in server.kubectl("get", "clusterroles,clusterrolebindings")
+
+
+def test_by_default_it_moves_a_deployment_and_leaves_a_training_job_alone(live):
+    live.server.kubectl("apply", "-f", RIGHTS)
+    live.api.create(original("gpu", ON_DEMAND, types(G5, "g4dn.xlarge")))
+    live.deploy("serve", 1, 2, "8Gi", gpus=1)
+    # No such kind is installed, so the garbage collector cannot tell that the owner is missing.
+    owner = {"apiVersion": "kubeflow.org/v1", "kind": "PyTorchJob", "name": "train", "uid": "1"}
+    training = pod("train-0", None, tolerations=[TAINT], restartPolicy="OnFailure")
+    training["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    training["spec"]["containers"][0]["resources"]["limits"] = {GPU: "1"}
+    live.api.add(training)
+    live.until(lambda: not live.pending())
+    live.settle(quiet=0.5)
+    assert live.bill() == 2 * G4DN
+
+    live.world.reserve(2, G5, A)
+    flags = pod_of(rendered())["containers"][0]["args"][3:]  # after the address to listen on
+    assert "--refill" in flags
+    refilling = live.sync(*flags)
+    live.until(lambda: refilling.samples("refill_moves").get(("done",)), 240)
+    live.settle()
+    assert (live.bill(), live.pending()) == (G4DN, [])
+    assert [name.partition("-")[0] for name in live.evicted()] == ["serve"]
+    assert refilling.samples("refill_possible_saving") == {(): 0}
+    assert events(live) == ["RefillDone", "RefillStarted"]
 
 
 def test_the_gitops_guides_annotations_reach_no_template(world, cli, tmp_path):

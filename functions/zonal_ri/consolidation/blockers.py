@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
-from zonal_ri.accounting.times import parse_duration
+from zonal_ri.consolidation.eviction import objection_to_evicting
 from zonal_ri.kube.cluster import Cluster, PodSelector
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, ZONE, canonical, is_custom
 from zonal_ri.kube.nodes import DISRUPTED, Node
@@ -24,9 +24,9 @@ class Blockers:
     zone_bound: set[str]  # the keys of pods that may move only within their zone
 
 
-def find_blockers(cluster: Cluster, now: datetime) -> Blockers:
+def find_blockers(cluster: Cluster, now: datetime, *, unattended: bool = False) -> Blockers:
     pinned: dict[str, str] = {}
-    for pod, reason in _reasons_to_pin(cluster, now):
+    for pod, reason in _reasons_to_pin(cluster, now, unattended):
         pinned.setdefault(pod.key, reason)
 
     zone_bound = {pod.key for pod in cluster.pods if _has_zonal_volume(cluster, pod)}
@@ -67,11 +67,12 @@ def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str]) -> str |
     return None
 
 
-def _reasons_to_pin(cluster: Cluster, now: datetime) -> Iterator[tuple[Pod, str]]:
+def _reasons_to_pin(cluster: Cluster, now: datetime, unattended: bool) -> Iterator[tuple[Pod, str]]:
     """A pod can have several. The first is the one that is reported."""
     for pod in cluster.pods:
-        if _do_not_disrupt(pod, now) and not pod.metadata.deletion_timestamp:
-            yield pod, f"it is annotated {DO_NOT_DISRUPT}"
+        objection = objection_to_evicting(pod, now)
+        if objection and objection.bars(unattended=unattended):
+            yield pod, objection.reason
         if pod.reschedulable and (reason := _unmodelled_constraint(pod)):
             yield pod, reason
     yield from _held_by_affinity(cluster)
@@ -79,20 +80,9 @@ def _reasons_to_pin(cluster: Cluster, now: datetime) -> Iterator[tuple[Pod, str]
     yield from _blocked_by_budgets(cluster)
 
 
-def _do_not_disrupt(pod: Pod, now: datetime) -> bool:
-    """The annotation is "true", or how long after its start the pod is protected."""
-    value = pod.metadata.annotations.get(DO_NOT_DISRUPT, "")
-    if protected_for := parse_duration(value):
-        started = pod.status.start_time
-        return started is None or now - started < protected_for
-    return value == "true"
-
-
 def _unmodelled_constraint(pod: Pod) -> str | None:
-    """Why we cannot tell where, or whether, the pod would run again."""
+    """Why we cannot tell where the pod would run again."""
     spec = pod.spec
-    if not pod.metadata.owner_references:
-        return "it has no owner, so nothing would recreate it"
     if spec.scheduler_name != "default-scheduler":
         return f"it uses the scheduler {spec.scheduler_name}"
     if spec.resource_claims:

@@ -5,24 +5,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from pydantic import Field
-
+from zonal_ri.consolidation.eviction import Harm, objection_to_restarting
 from zonal_ri.consolidation.plan import Launch, Move, Risk
-from zonal_ri.inventory.records import Document, validated
 from zonal_ri.kube.cluster import Cluster, PodSelector
 from zonal_ri.kube.labels import HOSTNAME, canonical
-from zonal_ri.kube.pod_spec import PodTerm
 from zonal_ri.kube.pods import Pod, PodBudget
-from zonal_ri.kube.requirements import Requirements
-from zonal_ri.kube.schema import Empty, Model
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.template import NodeTemplate
 
 JOB_RESTART = "job-restart"
+GROUP_RESTART = "group-restart"
 REPLICAS_TOGETHER = "replicas-together"
 SLOW_DRAIN = "slow-drain"
 
-_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+_RESTARTS = {
+    Harm.LOSES_WORK: (JOB_RESTART, "and lose any unsaved work"),
+    Harm.RESTARTS_GROUP: (GROUP_RESTART, "and the rest of the group may restart too, or lose its work"),
+}
 
 
 def with_risks(cluster: Cluster, launches: LaunchModel, moves: Iterable[Move]) -> Iterator[Move]:
@@ -31,24 +30,14 @@ def with_risks(cluster: Cluster, launches: LaunchModel, moves: Iterable[Move]) -
     if not moves:
         return
     pods = {pod.key: pod for pod in cluster.pods}
-    specs = _raw_specs(cluster)
     budgets = _budgets_by_pod(cluster)
-    positions = _Positions(cluster, _preferences(cluster, specs))
+    positions = _Positions(cluster, _preferences(cluster))
     for move in moves:
         for new in move.launch:
             positions.node_labels[new.name] = _labels_of(launches, new)
         evicted = [pods[key] for key in move.pods]
-        risks = (*_restarts(evicted, specs), *positions.move(move.pods), *_slow_drains(evicted, budgets))
+        risks = (*_restarts(evicted), *positions.move(move.pods), *_slow_drains(evicted, budgets))
         yield replace(move, risks=risks)
-
-
-def _raw_specs(cluster: Cluster) -> dict[str, Document]:
-    """Each pod's spec as it was written, by key. `PodSpec` keeps only what decides where a pod may run."""
-    specs = {}
-    for document in cluster.documents["Pod"]:
-        metadata = document["metadata"]
-        specs[f"{metadata.get('namespace') or 'default'}/{metadata['name']}"] = document["spec"]
-    return specs
 
 
 def _labels_of(launches: LaunchModel, new: Launch) -> dict[str, str]:
@@ -65,16 +54,14 @@ def _workload(pod: Pod) -> tuple[str, str]:
     return owner.kind, f"{pod.metadata.namespace}/{owner.name}"
 
 
-def _restarts(evicted: Iterable[Pod], specs: Mapping[str, Document]) -> Iterator[Risk]:
-    """Kubeflow, Argo and Spark run work to completion without a Job. Their pods' restartPolicy shows it."""
-    interrupted = Counter[tuple[str, str]]()
+def _restarts(evicted: Iterable[Pod]) -> Iterator[Risk]:
+    interrupted = Counter[tuple[str, ...]]()
     for pod in evicted:
-        runs_to_completion = specs.get(pod.key, {}).get("restartPolicy") in ("Never", "OnFailure")
-        if runs_to_completion or pod.owner("Job"):
-            interrupted[_workload(pod)] += 1
-    for (kind, name), count in sorted(interrupted.items()):
+        if objection := objection_to_restarting(pod):
+            interrupted[*_workload(pod), *_RESTARTS[objection.harm]] += 1
+    for (kind, name, risk, outcome), count in sorted(interrupted.items()):
         pods = "1 pod" if count == 1 else f"{count} pods"
-        yield Risk(JOB_RESTART, name, f"{kind} {name} would restart {pods}, and lose any unsaved work")
+        yield Risk(risk, name, f"{kind} {name} would restart {pods}, {outcome}")
 
 
 def _budgets_by_pod(cluster: Cluster) -> dict[str, PodBudget]:
@@ -103,31 +90,6 @@ def _slow_drains(evicted: Iterable[Pod], budgets: Mapping[str, PodBudget]) -> It
             yield Risk(SLOW_DRAIN, name, detail)
 
 
-class _SoftTerm(PodTerm):
-    """A term of a preferred anti-affinity, or a topology spread constraint."""
-
-    match_label_keys: list[str] = []
-    max_skew: int = 1
-    when_unsatisfiable: str = "DoNotSchedule"
-
-
-class _WeightedTerm(Model):
-    pod_affinity_term: _SoftTerm
-
-
-class _AntiAffinity(Model):
-    preferred: list[_WeightedTerm] = Field([], alias=_PREFERRED)
-
-
-class _Affinity(Model):
-    pod_anti_affinity: _AntiAffinity = Empty
-
-
-class _SoftRules(Model):
-    affinity: _Affinity = Empty
-    topology_spread_constraints: list[_SoftTerm] = []
-
-
 class _Rule(NamedTuple):
     """A wish to be apart from the selected pods."""
 
@@ -150,18 +112,10 @@ class _Preference:
         return max((len(pods & self.selected) for pods in self.by_domain.values()), default=0)
 
 
-def _preferences(cluster: Cluster, specs: Mapping[str, Document]) -> list[_Preference]:
+def _preferences(cluster: Cluster) -> list[_Preference]:
     found: dict[_Rule, _Preference] = {}
-    parsed: dict[str, _SoftRules] = {}  # replicas have the same rules, so each wording is read once
     for pod in cluster.pods:
-        spec = specs.get(pod.key, {})
-        written = {name: spec[name] for name in ("affinity", "topologySpreadConstraints") if spec.get(name)}
-        if not written:
-            continue
-        wording = repr(written)
-        if wording not in parsed:
-            parsed[wording] = validated(_SoftRules, written, f"Pod {pod.key}")
-        for rule in _rules(pod, parsed[wording]):
+        for rule in _rules(pod):
             if rule not in found:
                 selected = {each.key for each in cluster.pods_in(rule.selected)}
                 found[rule] = _Preference(rule, _workload(pod), selected)
@@ -169,21 +123,15 @@ def _preferences(cluster: Cluster, specs: Mapping[str, Document]) -> list[_Prefe
     return list(found.values())
 
 
-def _rules(pod: Pod, written: _SoftRules) -> Iterator[_Rule]:
-    for weighted in written.affinity.pod_anti_affinity.preferred:
+def _rules(pod: Pod) -> Iterator[_Rule]:
+    namespace = pod.metadata.namespace
+    for weighted in pod.spec.affinity.pod_anti_affinity.preferred:
         term = weighted.pod_affinity_term
-        yield _Rule(canonical(term.topology_key), _selected_by(term, pod), None)
-    for term in written.topology_spread_constraints:
-        if term.when_unsatisfiable == "ScheduleAnyway":
-            yield _Rule(canonical(term.topology_key), _selected_by(term, pod), term.max_skew)
-
-
-def _selected_by(term: _SoftTerm, pod: Pod) -> PodSelector:
-    scope = PodSelector.of(term, pod.metadata.namespace)
-    shared = {key: pod.labels[key] for key in term.match_label_keys if key in pod.labels}
-    if not shared:
-        return scope
-    return scope._replace(selector=scope.selector & Requirements.from_labels(shared))
+        yield _Rule(canonical(term.topology_key), PodSelector.of(term, namespace, pod.labels), None)
+    for spread in pod.spec.topology_spread_constraints:
+        if spread.when_unsatisfiable == "ScheduleAnyway":
+            counted = PodSelector.counted_by(spread, namespace, pod.labels)
+            yield _Rule(canonical(spread.topology_key), counted, spread.max_skew)
 
 
 class _Positions:

@@ -12,6 +12,7 @@ from zonal_ri.kube.requirements import Requirements
 from zonal_ri.kube.schema import Empty, Expressions, Model, Quantities, Taint, Text, Texts, shared_empty
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
 class Selector(Model):
@@ -97,8 +98,13 @@ class PodTerm(Model):
     mismatch_label_keys: list[str] = []
 
 
+class _WeightedTerm(Model):
+    pod_affinity_term: PodTerm
+
+
 class _PodAffinity(Model):
     required: list[PodTerm] = Field([], alias=_REQUIRED)
+    preferred: list[_WeightedTerm] = Field([], alias=_PREFERRED)
 
 
 class _Affinity(Model):
@@ -147,6 +153,10 @@ class PodSpec(Model):
     volumes: list[_Volume] = []
     scheduler_name: str = "default-scheduler"
     resource_claims: list[Any] = []
+    restart_policy: str = "Always"
+    # Kubernetes' own gang scheduling has had both names.
+    workload_ref: dict[str, Any] | None = None
+    scheduling_group: dict[str, Any] | None = None
 
     def requests(self) -> dict[str, int]:
         """The pod's effective requests, as kube-scheduler sums them."""

@@ -102,6 +102,7 @@ class Taint(Model):
 class Owner(Model):
     kind: str
     name: str
+    controller: bool = False
 
 
 class Metadata(Model):

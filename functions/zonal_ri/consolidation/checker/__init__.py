@@ -9,6 +9,7 @@ it to that module's list, and add a mutation that it catches to tests/consolidat
     scheduler.py   kube-scheduler's filter plugins
     topology.py    those of them that depend on the order in which pods return
     karpenter.py   what Karpenter would remove, and what it could launch
+    eviction.py    which pods must not be evicted
     policies.py    what we promise beyond those
 """
 

@@ -56,10 +56,6 @@ LAUNCH_RULES = (max_vcpus,)
 # Why a pod may not go to a node.
 
 
-def pod_is_recreated(state: State, pod: Pod, node: Node) -> str | None:
-    return None if pod.owner_kinds else "it has no owner"
-
-
 def constraints_are_modelled(state: State, pod: Pod, node: Node) -> str | None:
     """A pod stays where it is if it has a hard constraint that the search does not follow."""
     if text(pod.spec, "schedulerName") not in ("", "default-scheduler"):
@@ -101,7 +97,6 @@ def allow_spot(state: State, pod: Pod, node: Node) -> str | None:
 
 
 PLACEMENT_RULES = (
-    pod_is_recreated,
     constraints_are_modelled,
     pod_stays_in_zone,
     destination_in_service,

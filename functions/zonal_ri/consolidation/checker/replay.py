@@ -5,7 +5,7 @@ from datetime import datetime
 
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.offerings import Offering
-from zonal_ri.consolidation.checker import fences, karpenter, policies, scheduler, topology
+from zonal_ri.consolidation.checker import eviction, fences, karpenter, policies, scheduler, topology
 from zonal_ri.consolidation.checker.daemons import DaemonSets
 from zonal_ri.consolidation.checker.nodes import Node
 from zonal_ri.consolidation.checker.pods import Pod
@@ -17,6 +17,8 @@ from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.node import NewNode, new_node
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.whole_bill import bill_of
+
+_REMOVAL_RULES = karpenter.REMOVAL_RULES + eviction.REMOVAL_RULES + policies.REMOVAL_RULES
 
 
 class UnsafePlanError(ZonalRiError):
@@ -65,7 +67,7 @@ class Checker:
         old_nodes = self._old_nodes(move)
         this_move = f"the move that removes {move.remove[0]}"
         for node in old_nodes:
-            self._apply(karpenter.REMOVAL_RULES + policies.REMOVAL_RULES, f"removing {node.name}", node)
+            self._apply(_REMOVAL_RULES, f"removing {node.name}", node)
         self._apply(karpenter.MOVE_RULES + policies.MOVE_RULES, this_move, move)
 
         bill_before = self._bill

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 
 from zonal_ri.consolidation.checker import scheduler
-from zonal_ri.consolidation.checker.labels import HOSTNAME
+from zonal_ri.consolidation.checker.fields import items
+from zonal_ri.consolidation.checker.labels import HOSTNAME, Selector, about_nodes, expressions
 from zonal_ri.consolidation.checker.nodes import DISRUPTED, Node, Taint
 from zonal_ri.consolidation.checker.pods import AffinityTerm, Pod, SpreadConstraint
 from zonal_ri.consolidation.checker.state import State
@@ -93,6 +94,10 @@ def inter_pod_affinity(state: State, drain: Drain, pod: Pod, node: Node) -> str 
         near = all(_same_domain(node, place, key) for place in drain.may_be_on(other) for key in keys)
         if other is not pod and not near:
             return f"it must be near {other.key}, which could be elsewhere"
+    for key in keys:
+        tied = [other for other in wanted if _is_tied_to_a_domain(state, other, key)]
+        if tied and pod not in tied:
+            return f"it could return first, to a {key} where {tied[0].key} cannot follow"
     return None
 
 
@@ -136,6 +141,21 @@ RULES = (
 
 def _same_domain(one: Node, other: Node, key: str) -> bool:
     return key in one.labels and one.labels[key] == other.labels.get(key)
+
+
+def _is_tied_to_a_domain(state: State, pod: Pod, key: str) -> bool:
+    """Whether its node selector names the key, or every term of its node affinity or a volume's does."""
+    term_lists = [pod.node_selector_terms or []]
+    for volume in state.volumes.of(pod):
+        term_lists.append(items(volume.manifest, "spec", "nodeAffinity", "required", "nodeSelectorTerms"))
+
+    def names_key(selector: Selector) -> bool:
+        return any(each.key == key for each in about_nodes(selector))
+
+    return names_key(pod.node_selector) or any(
+        terms and all(names_key(expressions(term, "matchExpressions")) for term in terms)
+        for terms in term_lists
+    )
 
 
 def _avoiders(state: State, term: AffinityTerm, node: Node) -> list[Pod]:

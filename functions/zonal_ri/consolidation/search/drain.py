@@ -62,7 +62,7 @@ class Drain:
         for avoidance in ties.avoids:
             allowed &= self._clear_of(avoidance)
         if affinity := ties.affinity:
-            may_be_first = affinity.pods in ties.member_of and not self._settled(affinity.pods).any()
+            may_be_first = _may_lead(ties, affinity) and not self._settled(affinity.pods).any()
             allowed &= self._labelled(affinity.keys) if may_be_first else self._near(affinity)
         return allowed
 
@@ -121,7 +121,7 @@ class Drain:
     def _keeps_near(self, route: Route, affinity: Affinity, moving: list[Route]) -> bool:
         if self._near(affinity)[route.destination]:
             return True
-        if affinity.pods not in route.ties.member_of or not self._labelled(affinity.keys)[route.destination]:
+        if not _may_lead(route.ties, affinity) or not self._labelled(affinity.keys)[route.destination]:
             return False
         # A pod that matches its own terms may be the first anywhere, so it only needs no match elsewhere.
         places = np.flatnonzero(self._unmoved(affinity.pods)).tolist()
@@ -175,6 +175,10 @@ class Drain:
         if by_place:
             counts[list(by_place)] = list(by_place.values())
         return counts
+
+
+def _may_lead(ties: Ties, affinity: Affinity) -> bool:
+    return affinity.any_may_lead and affinity.pods in ties.member_of
 
 
 def _by_domain(domains: Ints, counts: Ints | Mask) -> Ints:

@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from zonal_ri.kube.cluster import Cluster, PodSelector, PodTemplate
-from zonal_ri.kube.labels import HOSTNAME, canonical
+from zonal_ri.kube.labels import HOSTNAME, ZONE, ZONE_ID, canonical
 from zonal_ri.kube.nodes import CORDONED, DISRUPTED
 from zonal_ri.kube.pod_spec import SpreadConstraint, Toleration
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.kube.schema import Taint
+
+_ZONE_KEYS = frozenset({ZONE, ZONE_ID})
 
 
 @dataclass(eq=False)
@@ -64,6 +66,8 @@ class Affinity(NamedTuple):
 
     keys: frozenset[str]
     pods: PodSet
+    # If they all leave, the first to return chooses the domain. Whether the rest could follow it anywhere.
+    any_may_lead: bool
 
 
 class Avoidance(NamedTuple):
@@ -93,6 +97,7 @@ class TieFinder:
         self._node_numbers = {name: number for number, name in enumerate(cluster.nodes)}
         self._selections: dict[frozenset[PodSelector], PodSet] = {}
         self._inclusions: dict[Hashable, Inclusion] = {}
+        self._affinities: dict[tuple[frozenset[str], PodSet], Affinity] = {}
         self._keys_of: dict[PodSet, set[str]] = defaultdict(set)
         # The rest are by pod key.
         self._member_of: dict[str, set[PodSet]] = defaultdict(set)
@@ -122,7 +127,19 @@ class TieFinder:
             return spreads, None
         keys = frozenset(canonical(term.topology_key) for term in terms)
         selectors = [PodSelector.of(term, pod.metadata.namespace, pod.labels) for term in terms]
-        return spreads, Affinity(keys, self._selected_by(selectors, keys))
+        pods = self._selected_by(selectors, keys)
+        if (keys, pods) not in self._affinities:
+            reaches = {self._reach(each, keys) for each in self._cluster.pods_in_all(selectors)}
+            self._affinities[keys, pods] = Affinity(keys, pods, any_may_lead=len(reaches) == 1)
+        return spreads, self._affinities[keys, pods]
+
+    def _reach(self, pod: Pod, keys: frozenset[str]) -> Hashable:
+        """Equal for two pods if their selectors and volumes allow them the same domains."""
+        storage = self._cluster.storage
+        if keys & _ZONE_KEYS:
+            keys |= _ZONE_KEYS
+        allowed = frozenset(tuple(term.get(key) for key in sorted(keys)) for term in storage.node_terms(pod))
+        return allowed, any(volume.zone_is_unstated for volume in storage.volumes_of(pod))
 
     def _spread(self, pod: Pod, constraint: SpreadConstraint) -> Spread:
         key = canonical(constraint.topology_key)

@@ -11,8 +11,10 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from zonal_ri.consolidation.blockers import find_blockers
+from zonal_ri.consolidation.eviction import objection_to_evicting
 from zonal_ri.consolidation.plan import Move
 from zonal_ri.errors import KubernetesError
+from zonal_ri.inventory.records import validated
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.planning import why_over_budget, workload_of
 from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
@@ -38,7 +40,8 @@ class _Reading:
 class Drain:
     """`move` has been checked against `view`, and its new nodes are running."""
 
-    def __init__(self, session: Session, move: Move, view: View) -> None:
+    def __init__(self, session: Session, move: Move, view: View, *, unattended: bool) -> None:
+        self._unattended = unattended
         self._session = session
         self._move = move
         self._view = view
@@ -140,14 +143,15 @@ class Drain:
     def _evict_one(self, pod: Pod, cluster: Cluster) -> str | None:
         """None once it is evicted, or else what to wait for."""
         kube = self._session.kube
-        # The Eviction API knows nothing of do-not-disrupt, so that is read again at the last moment.
+        # The Eviction API asks only PodDisruptionBudgets, so the rest is read again at the last moment.
+        latest = kube.get("Pod", pod.name, pod.metadata.namespace)
+        if latest is None or self._must_stay(validated(Pod, latest, f"Pod {pod.key}")):
+            return f"another look at Pod {pod.name}, which has changed"
         node = cluster.nodes[pod.spec.node_name]
-        latest_pod = kube.get("Pod", pod.name, pod.metadata.namespace)
-        latest_node = kube.get("Node", node.name)
-        for known, latest in ((pod, latest_pod), (node, latest_node)):
-            protection = known.metadata.annotations.get(DO_NOT_DISRUPT)
-            if latest is None or marks.annotations_of(latest).get(DO_NOT_DISRUPT) != protection:
-                return f"another look at {known.kind} {known.name}, which has changed"
+        latest = kube.get("Node", node.name)
+        protection = node.metadata.annotations.get(DO_NOT_DISRUPT)
+        if latest is None or marks.annotations_of(latest).get(DO_NOT_DISRUPT) != protection:
+            return f"another look at Node {node.name}, which has changed"
         self._session.require_lease()
         try:
             kube.evict(pod.metadata.namespace, pod.name, pod.metadata.uid or "")
@@ -158,6 +162,10 @@ class Drain:
                 return f"another look at Pod {pod.name}, which has changed"
             raise
         return None
+
+    def _must_stay(self, pod: Pod) -> bool:
+        objection = objection_to_evicting(pod, self._session.clock())
+        return objection is not None and objection.bars(unattended=self._unattended)
 
     def _replacements(self, evicted: list[Pod], reading: _Reading) -> dict[str, Pod]:
         """By the key of the evicted pod: a new pod of the same workload, if one is bound."""
@@ -206,7 +214,7 @@ class Drain:
         return None
 
     def _require_unblocked(self, cluster: Cluster, nodes: Iterable[str]) -> None:
-        blockers = find_blockers(cluster, self._session.clock()).nodes
+        blockers = find_blockers(cluster, self._session.clock(), unattended=self._unattended).nodes
         for name in sorted(nodes):
             if name in blockers:
                 raise ChangedError(f"node {name} must stay: {blockers[name]}")

@@ -116,7 +116,7 @@ class Run:
             # A launch takes minutes, and until the first eviction the move can still be dropped.
             view = self._viewer.view()
             current = rechecked(move, planned_on, nodes, view, self._settings)
-        Drain(self._session, current, view).run()
+        Drain(self._session, current, view, unattended=self._settings.unattended).run()
 
     @contextmanager
     def _cleaning_up(self) -> Iterator[None]:

@@ -55,8 +55,6 @@ class Candidates:
             return blocker
         if node.capacity_type == SPOT and not self.settings.move_spot:
             return "it is a Spot node"
-        if job := next(filter(None, (pod.owner("Job") for pod in self.pods_of(node))), None):
-            return f"Job {job} would start again from the beginning"
         claim = self.claims.get(node.name)
         if claim is None:
             return "it has no NodeClaim"
@@ -76,7 +74,7 @@ class Candidates:
 
     @cached_property
     def _blocked_nodes(self) -> dict[str, str]:
-        return find_blockers(self.cluster, self.now).nodes
+        return find_blockers(self.cluster, self.now, unattended=True).nodes
 
     @cached_property
     def _paused_nodes(self) -> set[str]:

@@ -1,0 +1,117 @@
+"""What a plan may evict, and what it must then say."""
+
+import pytest
+
+from tests.clusters import mounts, node, pod, pod_rule, volume
+from tests.consolidation.test_consolidation import C5A, default, m1
+from tests.objects import catalog
+from tests.world import A, B
+from zonal_ri.kube.labels import ZONE
+
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+
+
+def owned_by(kind, **more):
+    return {"metadata": {"ownerReferences": [{"kind": kind, "name": "work", "uid": "1", **more}]}}
+
+
+def labelled(key):
+    return {"metadata": {"labels": {"app": "work", key: "work"}}}
+
+
+def annotated(key, value="work"):
+    return {"metadata": {"annotations": {key: value}}}
+
+
+def with_spec(**fields):
+    return {"spec": fields}
+
+
+def becoming(manifest, change):
+    for part, fields in change.items():
+        manifest[part] |= fields
+    return manifest
+
+
+# Each is a change to a Deployment's pod.
+LOSES_WORK = {
+    "restartPolicy Never": (with_spec(restartPolicy="Never"), "job-restart"),
+    "restartPolicy OnFailure": (with_spec(restartPolicy="OnFailure"), "job-restart"),
+    "an MPIJob's worker": (owned_by("MPIJob", controller=True), "job-restart"),
+    "LeaderWorkerSet": (labelled("leaderworkerset.sigs.k8s.io/name"), "group-restart"),
+    "JobSet": (labelled("jobset.sigs.k8s.io/jobset-name"), "group-restart"),
+    "coscheduling": (labelled("scheduling.x-k8s.io/pod-group"), "group-restart"),
+    "Kueue": (labelled("kueue.x-k8s.io/pod-group-name"), "group-restart"),
+    "Volcano": (annotated("scheduling.k8s.io/group-name"), "group-restart"),
+    "a workloadRef": (with_spec(workloadRef={"name": "work", "podGroup": "workers"}), "group-restart"),
+    "Ray by label": (labelled("ray.io/cluster"), "group-restart"),
+    "Ray by owner": (owned_by("RayCluster", controller=True), "group-restart"),
+    "Spark": (labelled("spark-role"), "group-restart"),
+}
+NEVER_EVICTED = {
+    "not safe to evict": (annotated(SAFE_TO_EVICT, "false"), "safe-to-evict"),
+    "do-not-evict": (annotated("karpenter.sh/do-not-evict", "true"), "do-not-evict"),
+    "owned by a ConfigMap": (owned_by("ConfigMap"), "ConfigMap work, is no controller"),
+    "controlled by a ConfigMap": (owned_by("ConfigMap", controller=True), "nothing would recreate it"),
+    "owned, and not controlled": (owned_by("Widget", controller=False), "nothing would recreate it"),
+}
+HARMLESS = {
+    "a Deployment's": with_spec(restartPolicy="Always"),
+    "safe to evict": annotated(SAFE_TO_EVICT, "true"),
+    "an operator's": owned_by("Widget", controller=True),
+    "a StatefulSet's, written by hand": owned_by("StatefulSet"),
+}
+
+
+@pytest.fixture
+def plan(cli):
+    return lambda *given: cli.json("consolidate", catalog(), *given)
+
+
+def merging(change):
+    """Two nodes that one could replace. The pod on node B is changed."""
+    *others, on_b = m1()
+    return [*others, becoming(on_b, change), default()]
+
+
+def risks(plan):
+    (move,) = plan["moves"]
+    return [risk["kind"] for risk in move["risks"]]
+
+
+@pytest.mark.parametrize("name", LOSES_WORK)
+def test_a_plan_that_a_person_reads_names_the_work_that_it_would_restart(plan, name):
+    change, risk = LOSES_WORK[name]
+    assert risks(plan(merging(change))) == [risk]
+
+
+@pytest.mark.parametrize("name", NEVER_EVICTED)
+def test_no_plan_evicts_a_pod_that_asks_to_stay_or_would_not_come_back(plan, name):
+    change, reason = NEVER_EVICTED[name]
+    result = plan(merging(change))
+    (pinned,) = result["pinned"]
+    assert (result["moves"], reason in pinned["reason"]) == ([], True)
+
+
+@pytest.mark.parametrize("name", HARMLESS)
+def test_a_pod_that_would_simply_run_again_is_moved(plan, name):
+    assert risks(plan(merging(HARMLESS[name]))) == []
+
+
+def test_a_daemon_that_is_not_safe_to_evict_holds_no_node(plan):
+    daemon = pod("agent", "B", app="agent", owner="DaemonSet", annotations={SAFE_TO_EVICT: "false"})
+    assert risks(plan(merging({}), [daemon])) == []
+
+
+@pytest.mark.parametrize(("with_volumes", "moves"), [("", 1), ("a", 0), ("ab", 1)])
+def test_pods_that_must_share_a_zone_stay_if_one_could_lead_the_other_from_its_volume(
+    plan, with_volumes, moves
+):
+    together = {"affinity": pod_rule("podAffinity", ZONE)}
+    objects = [node("A", C5A), default()]
+    for name in "ab":
+        claims = mounts(name) if name in with_volumes else {}
+        objects += [pod(name, "A", **together, **claims), *volume(name, {ZONE: A})]
+    for zone in (A, B):
+        objects += [node(zone, C5A, zone, nodepool=None), pod(zone, zone, app="other")]
+    assert len(plan(objects)["moves"]) == moves
