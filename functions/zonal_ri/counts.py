@@ -20,12 +20,14 @@ class Counts:
 
     @property
     def unread(self) -> Sequence[Omission]:
-        return self.statement.organization.unread if self.statement else ()
+        return self.statement.unread if self.statement else ()
 
     @cached_property
     def holdings(self) -> list[Holding]:
         return [
-            Holding(pool=pool, account=account, lent=self._lent(account, key, pool))
+            Holding(
+                pool=pool, account=account, lent=self._lent(account, key, pool), expiring=census.expiring(key)
+            )
             for account, census in self.censuses
             for key, pool in zip(census.pools, census.snapshot().offerings, strict=True)
         ]
@@ -41,7 +43,8 @@ class Counts:
         if self.statement is None or account is None:
             return 0
         lent = min(pool.available, self.statement.lent(account, key))
-        return None if self.unread and lent < pool.available else lent
+        may_be_more = lent < pool.available and self.statement.organization.unread_for(account)
+        return None if may_be_more else lent
 
 
 def count_accounts(sources: Sources) -> Counts:
@@ -55,4 +58,5 @@ def count_accounts(sources: Sources) -> Counts:
         for account in reading.accounts
         if organizations.options.account in (None, account.id)
     ]
-    return Counts(censuses=censuses, statement=Statement.of(organizations.with_ris_alone(reading)))
+    statement = Statement.of(organizations.with_ris_alone(reading))
+    return Counts(censuses=censuses, statement=statement.of_account(organizations.options.account))

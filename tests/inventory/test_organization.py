@@ -80,7 +80,7 @@ def test_rates_join_on_the_billing_code_and_the_usage_type():
     assert (found.account, found.commitment) == (ANN, 1.4)
     assert found.rates == {
         R5: 0.7,
-        R5._replace(region="eu-west-1"): 0.9,
+        R5._replace(location="eu-west-1"): 0.9,
         R5._replace(platform="Windows", tenancy="dedicated"): 1.5,
     }
 

@@ -179,14 +179,15 @@ def test_an_unread_account_makes_the_bill_and_every_idle_cost_unknown():
 
 def test_an_unknown_price_matters_only_if_it_is_charged():
     assert cost(org().run(1, "x9.large").ri(1, "x9.large")) == 0
-    assert Statement.of(org().run(1, "x9.large").build()).why_unknown == (
-        "no On-Demand price is known for x9.large (Linux/UNIX) in us-east-1",
-    )
+    (reason,) = Statement.of(org().run(1, "x9.large").build()).why_unknown
+    assert reason.startswith("no On-Demand price is known for x9.large (Linux/UNIX) in us-east-1: add ")
 
 
-def test_an_unknown_billing_code_makes_the_bill_unknown():
+def test_a_billing_code_with_no_price_makes_the_bill_unknown():
     statement = Statement.of(org().run(1, "c5.large", platform=None, billed_as="RunInstances:0g00").build())
-    assert statement.why_unknown == ("no platform is known for the billing code of i-1 (RunInstances:0g00)",)
+    (reason,) = statement.why_unknown
+    assert "c5.large (Ubuntu Pro)" in reason
+    assert reason.endswith("regionCode us-east-1 and operation RunInstances:0g00")
 
 
 def test_the_worst_commitment_comes_first():

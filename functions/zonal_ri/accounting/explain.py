@@ -72,7 +72,8 @@ def _details(census: Census, key: PoolKey) -> tuple[Detail, ...]:
     details = []
     for verdict in census.verdicts:
         if verdict.key == key:
-            reason = f"not counted: {verdict.reason}" if verdict.reason else f"reserves {verdict.ri.count}"
+            reserves = f"reserves {verdict.ri.count} until {verdict.ri.end.date()}"
+            reason = f"not counted: {verdict.reason}" if verdict.reason else reserves
             details.append(Detail(verdict.ri.id, "RI", reason))
     for instance in census.holders.get(key, []):
         details.append(Detail(instance.id, "counted", f"it is {instance.state}"))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from zonal_ri.accounting.platforms import priced_platform
 from zonal_ri.accounting.pools import TENANCIES, PoolKey
 
 # No slash: EC2 refuses one in a tag key when instance metadata serves tags.
@@ -48,6 +49,17 @@ class Instance:
         if self.platform is None or not self.on_demand or self.tenancy not in TENANCIES:
             return None
         return PoolKey(self.zone, self.instance_type, self.platform, self.tenancy)
+
+    @property
+    def charged_as(self) -> PoolKey | None:
+        """What it is charged On-Demand for now, even if no RI could cover its platform.
+
+        On a Dedicated Host, the host is charged and its instances are not.
+        """
+        if not (self.billed and self.on_demand and self.tenancy in TENANCIES):
+            return None
+        platform = self.platform or priced_platform(self.billed_as)
+        return PoolKey(self.zone, self.instance_type, platform, self.tenancy)
 
     @property
     def on_demand(self) -> bool:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.instances import Instance
-from zonal_ri.accounting.pools import PoolKey, region_of
+from zonal_ri.accounting.pools import PoolKey, location_of, region_of
 from zonal_ri.accounting.reserved import ReservedInstance
 
 # The id of the only account, when nothing names it.
@@ -16,14 +16,18 @@ UNNAMED = ""
 class Product(NamedTuple):
     """What an On-Demand price or a Savings Plan's rate is quoted for."""
 
-    region: str
+    location: str  # a Region, or a Local or Wavelength Zone, which has prices of its own
     instance_type: str
-    platform: str  # as an RI names it
+    platform: str  # as an RI names it, if any can cover it
     tenancy: str
 
     @classmethod
     def of(cls, key: PoolKey) -> "Product":
-        return cls(region_of(key.zone), key.instance_type, key.platform, key.tenancy)
+        return cls(location_of(key.zone), key.instance_type, key.platform, key.tenancy)
+
+    @property
+    def region(self) -> str:
+        return region_of(self.location)
 
     @property
     def family(self) -> str:
@@ -36,7 +40,7 @@ class Product(NamedTuple):
 
     def __str__(self) -> str:
         dedicated = ", dedicated" if self.tenancy == "dedicated" else ""
-        return f"{self.instance_type} ({self.platform}{dedicated}) in {self.region}"
+        return f"{self.instance_type} ({self.platform}{dedicated}) in {self.location}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,6 +62,8 @@ class SavingsPlan:
     # An EC2 Instance plan has both, and a Compute plan neither.
     region: str | None = None
     family: str | None = None
+    # Whether a product with no rate may be covered all the same. An export can lack a page unnoticed.
+    may_lack_rates: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +75,13 @@ class CapacityReservation:
     empty: int
 
 
+@dataclass(frozen=True)
+class UnreadInAccount(Omission):
+    """An account that could not be read, or a record of its own."""
+
+    account: str
+
+
 @dataclass(frozen=True, kw_only=True)
 class Organization:
     accounts: Sequence[Account]
@@ -78,5 +91,17 @@ class Organization:
     not_sharing: frozenset[str] = frozenset()  # the accounts that keep their discounts, and get no others
     # The part of the Compute plans' commitment that unseen usage takes. None means anything up to all of it.
     compute_plans_elsewhere: float | None = None
-    unread: Sequence[Omission] = ()  # accounts or records that could not be read. Any makes the bill unknown
+    unread: Sequence[Omission] = ()  # accounts or records that could not be read
     not_in_force: Sequence[Omission] = ()  # commitments that were read, and take no part in the bill
+
+    def shares(self, account: str, other: str) -> bool:
+        """Whether the discounts of one can reach the usage of the other."""
+        return account == other or self.not_sharing.isdisjoint({account, other})
+
+    def unread_for(self, account: str) -> list[Omission]:
+        """What was not read, and could change this account's bill or use its commitments."""
+        return [
+            each
+            for each in self.unread
+            if not isinstance(each, UnreadInAccount) or self.shares(account, each.account)
+        ]

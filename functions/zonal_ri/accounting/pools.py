@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 from datetime import datetime
 from functools import lru_cache
+from string import ascii_lowercase
 from typing import NamedTuple
 
 TENANCIES = ("default", "dedicated")
@@ -12,9 +13,27 @@ POOL_ID = re.compile(rf"[a-z0-9-]{{1,64}}/[a-z0-9.-]{{1,64}}/[a-z0-9-]{{1,64}}/(
 ON_DEMAND, SPOT = "on-demand", "spot"
 
 
+@lru_cache(maxsize=4096)
 def region_of(zone: str) -> str:
     """Of a Local Zone too, such as us-west-2-lax-1a."""
     return re.sub(r"(-[0-9]+)[a-z-].*", r"\1", zone)
+
+
+@lru_cache(maxsize=4096)
+def location_of(zone: str) -> str:
+    """The code under which AWS lists a zone's prices. For an Availability Zone, that is its Region.
+
+    A Local Zone has its own, such as us-west-2-lax-1. So does a Wavelength Zone: us-east-1-wl1-bos1.
+    """
+    if not is_local(zone):
+        return region_of(zone)
+    return re.sub(r"-wlz-(?=[0-9]+$)", "", zone).rstrip(ascii_lowercase)
+
+
+@lru_cache(maxsize=4096)
+def is_local(zone_or_location: str) -> bool:
+    """Whether it is a Local Zone or a Wavelength Zone."""
+    return zone_or_location.startswith(f"{region_of(zone_or_location)}-")
 
 
 @lru_cache

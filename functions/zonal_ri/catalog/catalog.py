@@ -1,5 +1,6 @@
 """What EC2 sells in one Region: which types, in which zones, at what price."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -8,7 +9,7 @@ from os import PathLike
 from typing import Self
 
 from zonal_ri.accounting.organization import Product
-from zonal_ri.accounting.pools import region_of
+from zonal_ri.accounting.pools import is_local, region_of
 from zonal_ri.catalog import download, hardware, prices
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.documents import exports, limits
@@ -33,6 +34,8 @@ class Catalog:
     offered: frozenset[tuple[str, str]] | None  # (type, zone); None when there was no listing
     on_demand: Mapping[tuple[str, str, str], float]  # by type, platform and tenancy
     spot: Mapping[tuple[str, str, str], float]  # by type, zone and platform
+    # On-Demand, in the Region's Local and Wavelength Zones, where the prices above do not hold.
+    local_prices: Mapping[Product, float] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @classmethod
@@ -64,19 +67,22 @@ class Catalog:
         if zones:
             region = _one_region(region_of(zone) for zone in zones)
         else:
-            region = _one_region(price.region for price in on_demand)
+            region = _one_region(region_of(price.location or "") for price in on_demand)
 
         list_prices = _highest_prices(on_demand, region)
         spot_prices = _newest_prices(spot)
         warnings = found.warnings + _gaps(found, region)
         warnings += _drop_absurd("On-Demand", list_prices)
         warnings += _drop_absurd("Spot", spot_prices)
+        local_prices, local_warnings = _local_prices(on_demand, [region])
+        warnings += local_warnings
         return cls(
             types={instance_type.name: instance_type for instance_type in types},
             zone_ids={zone: zone_ids.get(zone) for zone in sorted(zones)},
             offered=offered if found.has("InstanceTypeOfferings") else None,
             on_demand=list_prices,
             spot=spot_prices,
+            local_prices=local_prices,
             warnings=list(dict.fromkeys(warnings)),
         )
 
@@ -85,15 +91,31 @@ def on_demand_prices(found: Exports, regions: Collection[str]) -> tuple[dict[Pro
     """All that a bill needs of a catalog, for several Regions at once, and any warnings."""
     listed = found.parse("PriceList", prices.on_demand)
     if len(regions) > 1:
-        listed = [price for price in listed if price.region]
-    by_product: dict[Product, float] = {}
-    warnings = []
+        listed = [price for price in listed if price.location]
+    by_product, warnings = _local_prices(listed, regions)
     for region in sorted(regions):
         in_region = _highest_prices(listed, region) if prices.in_dollars(region) else {}
         warnings += _drop_absurd("On-Demand", in_region)
         if not prices.in_dollars(region):
             warnings.append(prices.currency_warning(region))
         by_product |= {Product(region, *key): dollars for key, dollars in in_region.items()}
+    return by_product, warnings
+
+
+def _local_prices(
+    listed: Iterable[prices.OnDemandPrice], regions: Collection[str | None]
+) -> tuple[dict[Product, float], list[str]]:
+    """Those of the Regions' Local and Wavelength Zones, and any warnings."""
+    by_location = defaultdict(list)
+    for price in listed:
+        if price.location and is_local(price.location) and region_of(price.location) in regions:
+            by_location[price.location].append(price)
+    by_product = {}
+    warnings = []
+    for location, rows in by_location.items():
+        highest = _highest_prices(rows, location)
+        warnings += _drop_absurd("On-Demand", highest)
+        by_product |= {Product(location, *key): dollars for key, dollars in highest.items()}
     return by_product, warnings
 
 
@@ -115,7 +137,7 @@ def _highest_prices(listed: Iterable[prices.OnDemandPrice], region: str | None) 
     return {
         (price.instance_type, price.platform, price.tenancy): price.dollars
         for price in sorted(listed, key=lambda price: price.dollars)
-        if price.region in (region, None)
+        if price.location in (region, None)
     }
 
 

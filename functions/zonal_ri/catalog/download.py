@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from zonal_ri import aws, cache
-from zonal_ri.accounting.platforms import LINUX, PLATFORMS, WINDOWS, billing_code
+from zonal_ri.accounting.platforms import LINUX, WINDOWS, billing_code
+from zonal_ri.accounting.pools import PoolKey, is_local, location_of
 from zonal_ri.accounting.times import iso
 from zonal_ri.catalog.prices import TENANCY_NAMES, currency_warning, in_dollars
 from zonal_ri.documents.exports import Exports
@@ -20,15 +21,17 @@ class _Listing(NamedTuple):
     cached_for: timedelta
     is_prices: bool  # a catalog can do without prices, but not without the other listings
     platform: str | None = None  # for the prices of one platform other than Linux and Windows
+    location: str | None = None  # for the prices of a Local or Wavelength Zone
 
     @property
     def title(self) -> str:
-        return f"{self.name} of {self.platform}" if self.platform else self.name
+        title = f"{self.name} of {self.platform}" if self.platform else self.name
+        return f"{title} in {self.location}" if self.location else title
 
     @property
     def file_name(self) -> str:
-        suffix = "-" + billing_code(self.platform).partition(":")[2] if self.platform else ""
-        return f"{self.name}{suffix}.json"
+        code = self.platform and str(billing_code(self.platform)).partition(":")[2]
+        return "-".join(filter(None, (self.name, code, self.location))) + ".json"
 
 
 _PRICE_LIST = _Listing("PriceList", timedelta(days=1), is_prices=True)
@@ -52,18 +55,19 @@ def complete(
     *,
     prices: bool = True,
     platforms: Collection[str] = (),
+    running: Collection[PoolKey] = (),
 ) -> Exports:
     """The catalog's listings: those given, and the others from AWS.
 
-    On-Demand prices are read for Linux, Windows and `platforms`.
+    On-Demand prices are read for Linux and Windows in the account's zones, and for whatever is `running`.
     """
     source = _Source(region, now)
     zones = source.zones()
     folder = _cache_folder(source, zones)
-    others = sorted(PLATFORMS.intersection(platforms).difference(_ALWAYS_PRICED))
+    running = [*running, *(PoolKey(source.region, "", platform, "") for platform in platforms)]
     found = Exports()
     found.add("EC2", {"AvailabilityZones": zones})
-    for listing in (*_LISTINGS, *(_PRICE_LIST._replace(platform=platform) for platform in others)):
+    for listing in (*_LISTINGS, *_other_price_lists(zones, running)):
         name = listing.name
         if given.has(name):
             found.documents[name] = given.documents[name]
@@ -80,6 +84,19 @@ def complete(
         found.warnings += warnings
         found.add(str(path), {name: rows})
     return found
+
+
+def _other_price_lists(zones: list[Any], running: Collection[PoolKey]) -> list[_Listing]:
+    wanted = {(zone["ZoneName"], LINUX) for zone in zones}
+    wanted |= {(key.zone, key.platform) for key in running if billing_code(key.platform)}
+    listings = {
+        _PRICE_LIST._replace(
+            platform=None if platform in _ALWAYS_PRICED else platform,
+            location=location_of(zone) if is_local(zone) else None,
+        )
+        for zone, platform in wanted
+    }
+    return sorted(listings - {_PRICE_LIST}, key=lambda listing: listing.title)
 
 
 def _cache_folder(source: "_Source", zones: list[Any]) -> Path:
@@ -154,14 +171,16 @@ class _Source:
             return _pages(
                 self.ec2, "describe_spot_price_history", StartTime=self._now, ProductDescriptions=products
             )
-        return self._price_pages([listing.platform] if listing.platform else _ALWAYS_PRICED)
+        return self._price_pages(
+            [listing.platform] if listing.platform else _ALWAYS_PRICED, listing.location or self.region
+        )
 
-    def _price_pages(self, platforms: Collection[str]) -> Iterator[Any]:
+    def _price_pages(self, platforms: Collection[str], location: str) -> Iterator[Any]:
         endpoint_region = _PRICING_REGIONS.get(self.region[:2], "us-east-1")
         pricing = aws.client("pricing", aws.PATIENT, region=endpoint_region)
         for platform, tenancy in product(platforms, TENANCY_NAMES):
             terms = {
-                "regionCode": self.region,
+                "regionCode": location,
                 "operation": billing_code(platform),
                 "tenancy": tenancy,
                 "capacitystatus": "Used",

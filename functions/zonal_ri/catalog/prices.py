@@ -11,7 +11,7 @@ from typing import Annotated, NamedTuple
 from pydantic import AliasPath, BaseModel, BeforeValidator, ConfigDict, Field
 from pydantic_core import from_json
 
-from zonal_ri.accounting.platforms import LINUX, WINDOWS, instance_platform, ri_platform
+from zonal_ri.accounting.platforms import LINUX, WINDOWS, priced_platform, ri_platform
 from zonal_ri.accounting.times import EPOCH
 from zonal_ri.inventory.records import Document, Record, Time, validated
 
@@ -30,7 +30,7 @@ def currency_warning(region: str) -> str:
 
 
 class OnDemandPrice(NamedTuple):
-    region: str | None
+    location: str | None
     instance_type: str
     platform: str
     tenancy: str
@@ -64,7 +64,7 @@ class _Product(BaseModel):
         if attributes.get("licenseModel") == "Bring your own license":
             return None
         if "operation" in attributes:
-            return instance_platform(attributes["operation"], None, None)
+            return priced_platform(attributes["operation"])
         if attributes.get("preInstalledSw", "NA") != "NA":  # such as SQL Server
             return None
         return _OPERATING_SYSTEMS.get(attributes.get("operatingSystem", ""))

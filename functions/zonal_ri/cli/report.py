@@ -54,8 +54,12 @@ def report(
 
 
 def _fields(holding: Holding) -> Mapping[str, object]:
-    ours = {"account": holding.account, "lent": holding.lent, "why_unknown": holding.why_unknown}
-    return asdict(holding.pool) | ours
+    return asdict(holding.pool) | {
+        "account": holding.account,
+        "lent": holding.lent,
+        "expiring": holding.expiring,
+        "why_unknown": holding.why_unknown,
+    }
 
 
 def _print_accounts(counts: Counts) -> None:
@@ -75,13 +79,20 @@ def _print_pools(holdings: Sequence[Holding], *, show_lent: bool) -> None:
     rows = []
     for holding in holdings:
         pool = holding.pool
-        expires = pool.next_expiry.date() if pool.next_expiry else None
         cost = hourly(holding.idle_hourly_cost)
-        row = [pool.pool_id, pool.reserved, pool.used, pool.available, expires, cost]
+        row = [pool.pool_id, pool.reserved, pool.used, pool.available, _expires(holding), cost]
         if show_lent:
             row.insert(4, "?" if holding.lent is None else holding.lent)
         rows.append(row)
     _print_table(headers, rows)
+
+
+def _expires(holding: Holding) -> str | None:
+    pool = holding.pool
+    if pool.next_expiry is None:
+        return None
+    day = pool.next_expiry.date().isoformat()
+    return day if holding.expiring == pool.reserved else f"{holding.expiring} on {day}"
 
 
 def _print_totals(totals: Totals) -> None:

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from zonal_ri.accounting.explain import Omission
+from zonal_ri.accounting.organization import UNNAMED, UnreadInAccount
 from zonal_ri.documents.exports import STANDARD_INPUT, Exports, check_pages
 from zonal_ri.documents.regions import regions_in, texts_at
 from zonal_ri.errors import InputError
@@ -144,10 +145,10 @@ class Folders:
             if not account.has(INSTANCES):
                 _refuse_commitments_with_no_listing(account)
                 if account.region or all(other.id != account.id for other in listed):
-                    unread.append(Omission(_name(account.id), "its folder has no instance listing"))
+                    unread.append(_unread(account.id, "its folder has no instance listing"))
         for missing in sorted(self._members - {account.id for account in self.accounts}):
             source = self._exports.first_file(ACCOUNTS)
-            unread.append(Omission(_name(missing), f"{source} lists it, and no folder holds its exports"))
+            unread.append(_unread(missing, f"{source} lists it, and no folder holds its exports"))
         if not listed:
             raise InputError(f"the files hold no instance listing: {_ADD_INSTANCES}")
 
@@ -216,6 +217,10 @@ class Folders:
 
 def _name(account: str | None) -> str:
     return f"account {account}" if account else "the account"
+
+
+def _unread(account: str | None, reason: str) -> Omission:
+    return UnreadInAccount(_name(account), reason, account or UNNAMED)
 
 
 def _folder_of(source: str) -> str:

@@ -14,7 +14,7 @@ from pydantic import BeforeValidator, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
 from zonal_ri.accounting.organization import Product
-from zonal_ri.accounting.platforms import instance_platform
+from zonal_ri.accounting.platforms import priced_platform
 from zonal_ri.accounting.times import iso
 from zonal_ri.errors import InputError
 from zonal_ri.inventory.records import MAX_COUNT, MAX_DOLLARS, Document, Record, Time, members, validated
@@ -258,7 +258,7 @@ def _tenancy(usage: str) -> str | None:
 @lru_cache(maxsize=1024)
 def _platform(operation: str) -> str | None:
     operation = operation.strip()
-    return instance_platform(operation, None, None) if operation and operation not in _BYOL else None
+    return priced_platform(operation) if operation and operation not in _BYOL else None
 
 
 def _rate(row: Document) -> float:

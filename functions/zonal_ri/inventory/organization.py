@@ -16,6 +16,7 @@ from zonal_ri.accounting.organization import (
     Organization,
     Product,
     SavingsPlan,
+    UnreadInAccount,
 )
 from zonal_ri.accounting.pools import PoolKey, region_of
 from zonal_ri.errors import InputError
@@ -78,14 +79,14 @@ class _Reader:
     def accounts(self) -> list[Account]:
         found = []
         for documents in self._accounts:
-            with self._reading(documents.id or UNNAMED):
+            with self._reading(documents.id or UNNAMED, documents):
                 found.append(self._account(documents))
         return found
 
     def plans(self) -> list[SavingsPlan]:
         listed: dict[str, tuple[AccountDocuments, Plan]] = {}
         for documents in self._accounts:
-            with self._reading(documents.id or UNNAMED):
+            with self._reading(documents.id or UNNAMED, documents):
                 for plan in documents.parse(PLANS, records.plans):
                     if listed.setdefault(plan.id, (documents, plan))[1] != plan:
                         raise InputError(f"two exports disagree about plan {plan.id}: keep only the newer")
@@ -101,14 +102,14 @@ class _Reader:
             if reason := plan.why_not_in_force(self._now) or self._why_elsewhere(plan):
                 self.not_in_force.append(Omission(plan_id, reason))
                 continue
-            with self._reading(plan_id), naming(f"plan {plan_id}"):
+            with self._reading(plan_id, documents), naming(f"plan {plan_id}"):
                 found.append(self._plan(documents, plan))
         return found
 
     def capacity_reservations(self) -> list[CapacityReservation]:
         views = defaultdict(list)
         for documents in self._accounts:
-            with self._reading(documents.id or UNNAMED):
+            with self._reading(documents.id or UNNAMED, documents):
                 for odcr in documents.parse(CAPACITY_RESERVATIONS, records.capacity_reservations):
                     views[odcr.id].append((documents, odcr))
         found = []
@@ -129,19 +130,24 @@ class _Reader:
         return found
 
     @contextmanager
-    def _reading(self, name: str) -> Iterator[None]:
+    def _reading(self, name: str, within: AccountDocuments | None = None) -> Iterator[None]:
         try:
             yield
         except InputError as error:
             if not self._live:
                 raise
-            self.unread.append(Omission(name, str(error).removeprefix(f"plan {name}: ")))
+            self._note_unread(Omission(name, str(error).removeprefix(f"plan {name}: ")), within)
+
+    def _note_unread(self, omission: Omission, within: AccountDocuments | None) -> None:
+        if within and within.id:
+            omission = UnreadInAccount(omission.name, omission.reason, within.id)
+        self.unread.append(omission)
 
     def _account(self, documents: AccountDocuments) -> Account:
         instances = documents.instances(live=self._live)
         for instance in instances:
             if instance.problem and not instance.located and instance.billed and instance.on_demand:
-                self.unread.append(Omission(instance.id, instance.problem))
+                self._note_unread(Omission(instance.id, instance.problem), documents)
         found = discounts(
             documents.reserved_instances(live=self._live),
             documents.modifications(live=self._live),
@@ -149,7 +155,8 @@ class _Reader:
             now=self._now,
             lag=self._lag,
         )
-        self.unread += found.unread
+        for omission in found.unread:
+            self._note_unread(omission, documents)
         self.not_in_force += found.not_in_force
         zones = [each.zone for each in instances if each.located] + [ri.zone for ri in found.ris if ri.zone]
         region = documents.region or region_of(zones[0] if zones else "")
@@ -171,7 +178,8 @@ class _Reader:
         return dict(pages)
 
     def _why_elsewhere(self, plan: Plan) -> str | None:
-        if plan.type == "EC2Instance" and plan.region and self._regions and plan.region not in self._regions:
+        region = region_of(plan.region or "")
+        if plan.type == "EC2Instance" and region and self._regions and region not in self._regions:
             return f"it covers only {plan.region}, which was not read"
         return None
 
@@ -190,8 +198,9 @@ class _Reader:
             account=owner,
             commitment=plan.commitment,
             rates=documents.rates.get(plan.id) or self._rates(plan),
-            region=None if is_compute else plan.region,
+            region=None if is_compute else region_of(str(plan.region)),
             family=None if is_compute else plan.family,
+            may_lack_rates=not self._live,
         )
 
     def _rates(self, plan: Plan) -> dict[Product, float]:
@@ -207,7 +216,7 @@ class _Reader:
                 for product, rate in records.rates(page):
                     if rates.setdefault(product, rate) != rate:
                         raise InputError(f"two rates for {', '.join(product)}: {rates[product]} and {rate}")
-        needed = self._regions if plan.type == "Compute" else {str(plan.region)}
+        needed = self._regions if plan.type == "Compute" else {region_of(str(plan.region))}
         missing = sorted(needed - {product.region for product in rates})
         if missing or not rates:
             where = f" for {missing[0]}" if missing else ""

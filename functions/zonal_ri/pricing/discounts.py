@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 from zonal_ri.accounting.organization import Product
 
@@ -47,6 +47,10 @@ class Discount(ABC):
     @abstractmethod
     def rate(self, item: Item) -> float | None:
         """The units that one of the item takes, or None if it does not match."""
+
+    @abstractmethod
+    def matches_as(self, other: Self) -> bool:
+        """Whether one of the same kind and scope covers the same usage, at the same rates."""
 
     def rank(self, rate: float, price: float | None) -> tuple[float, float]:
         """Of the items that it matches, the lowest rank is covered first. For an RI, that is the smallest."""

@@ -1,11 +1,15 @@
 """What a commitment pays for, and what pays for an instance."""
 
+from collections import defaultdict
+
 from zonal_ri.accounting.explain import Detail, Explanation
 from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.organization import UNNAMED, CapacityReservation, Product
+from zonal_ri.accounting.pools import is_local
 from zonal_ri.pricing.discounts import Cover, Discount, Item
 from zonal_ri.pricing.plans import ComputePlan
 from zonal_ri.pricing.regional import RegionalRi
+from zonal_ri.pricing.remedies import why_unrated
 from zonal_ri.pricing.statement import Statement, Use
 from zonal_ri.pricing.usage import item_of
 from zonal_ri.pricing.zonal import ZonalRi
@@ -36,10 +40,19 @@ def _explain_discount(statement: Statement, discount: Discount) -> Explanation:
         summary += " Its account does not share it."
     if isinstance(discount, ComputePlan) and statement.organization.compute_plans_elsewhere is None:
         summary += " Fargate, Lambda and Regions that were not read may use the rest."
+    like = statement.like(discount)
+    if others := [each.id for each in like if each is not discount]:
+        summary += f" It shares its use evenly with {', '.join(others)}, which match the same instances."
+    if line := statement.missing_rates.get(discount.id):
+        summary += f" But {line}."
+    amounts: dict[tuple[str, Item], float] = defaultdict(float)
+    for cover in statement.coverage.covers:
+        if cover.discount in like:
+            amounts[cover.account, cover.item] += cover.amount
+    covers = "together they cover" if others else "it covers"
     details = [
-        Detail(cover.account or "this account", "account", f"it covers {_amount(cover)}")
-        for cover in statement.coverage.covers
-        if cover.discount is discount
+        Detail(account or "this account", "account", f"{covers} {_amount(item, amount)}")
+        for (account, item), amount in amounts.items()
     ]
     return Explanation(discount.id, discount.kind, summary, tuple(details))
 
@@ -48,7 +61,7 @@ def _what_it_matches(discount: Discount) -> str:
     if isinstance(discount, ZonalRi):
         return f"{discount.item.product}, in the zone named {discount.item.zone}"
     if isinstance(discount, RegionalRi) and discount.sizes is None:
-        return f"only {discount.product}, in any zone"
+        return f"only {discount.product}, in any Availability Zone"
     if discount.scope is None:
         return "any instance in any Region"
     region, family = discount.scope
@@ -75,9 +88,9 @@ def _explain_reservation(statement: Statement, reservation: CapacityReservation)
 
 
 def _explain_instance(statement: Statement, account: str, instance: Instance) -> Explanation:
-    if instance.pool is None or not instance.billed:
+    if (key := instance.charged_as) is None:
         return Explanation(instance.id, "instance", f"No commitment covers it: {instance.why_no_slot()}.")
-    in_zone = item_of(instance.pool)
+    in_zone = item_of(key)
     in_any_zone = Item(in_zone.product)
     alike_in_zone = statement.demand[in_zone][account]
     zonal = _covers_of(statement, account, [in_zone])
@@ -97,7 +110,11 @@ def _explain_instance(statement: Statement, account: str, instance: Instance) ->
             f"A discount belongs to no one instance. Of those like it{owner}, "
             f"{_number(uncovered)} are left to pay On-Demand."
         )
-    if unread := statement.organization.unread:
+    if uncovered and is_local(key.zone):
+        summary += " No regional RI covers a Local Zone or a Wavelength Zone."
+    if uncovered and (plans := statement.plans_with_no_rate_for(in_zone.product, account)):
+        summary += f" But {why_unrated(plans[0].id, [in_zone.product])}."
+    if unread := statement.organization.unread_for(account):
         summary += f" That may be wrong, since {unread[0].name} was not read."
     return Explanation(instance.id, "instance", summary, details)
 
@@ -110,14 +127,14 @@ def _covering(statement: Statement, account: str, items: list[Item]) -> tuple[De
     details = []
     for cover in _covers_of(statement, account, items):
         lender = "" if cover.discount.account == account else f", from account {cover.discount.account}"
-        details.append(Detail(cover.discount.id, cover.discount.kind, f"it covers {_amount(cover)}{lender}"))
+        amount = _amount(cover.item, cover.amount)
+        details.append(Detail(cover.discount.id, cover.discount.kind, f"it covers {amount}{lender}"))
     return tuple(details)
 
 
-def _amount(cover: Cover) -> str:
-    item = cover.item
+def _amount(item: Item, amount: float) -> str:
     what = "empty Capacity Reservation slots for " if item.empty else ""
-    return f"{_number(cover.amount)} {what}{item.product.instance_type} in {item.zone or item.product.region}"
+    return f"{_number(amount)} {what}{item.product.instance_type} in {item.zone or item.product.location}"
 
 
 def _number(amount: float) -> str:

@@ -3,7 +3,8 @@
 from typing import NamedTuple
 
 from zonal_ri.accounting.offerings import Offering
-from zonal_ri.accounting.pools import ON_DEMAND, SPOT
+from zonal_ri.accounting.organization import Product
+from zonal_ri.accounting.pools import ON_DEMAND, SPOT, is_local, location_of
 from zonal_ri.catalog.catalog import Catalog
 
 
@@ -27,4 +28,7 @@ def list_price(catalog: Catalog, instance: BilledAs) -> float | None:
         if instance.tenancy != "default":
             return None  # EC2's Spot price history is for shared hardware only
         return catalog.spot.get((instance.instance_type, instance.zone, instance.platform))
-    return catalog.on_demand.get((instance.instance_type, instance.platform, instance.tenancy))
+    key = (instance.instance_type, instance.platform, instance.tenancy)
+    if is_local(instance.zone):
+        return catalog.local_prices.get(Product(location_of(instance.zone), *key))
+    return catalog.on_demand.get(key)

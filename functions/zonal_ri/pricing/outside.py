@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Self
 
 from zonal_ri.accounting.commitments import Commitments
@@ -16,7 +16,7 @@ from zonal_ri.pricing.discounts import Demand, Discount, Item, add_to
 from zonal_ri.pricing.order import Order, by_family
 from zonal_ri.pricing.plans import ComputePlan, InstancePlan
 from zonal_ri.pricing.regional import RegionalRi
-from zonal_ri.pricing.usage import demand_of, discounts_of, is_charged, item_of
+from zonal_ri.pricing.usage import demand_of, discounts_of, item_of
 from zonal_ri.pricing.zonal import ZonalRi
 
 
@@ -50,7 +50,7 @@ class Outside:
         """Raises UnknownBillError if something unknown competes with the fleet for a discount."""
         organization = commitments.organization
         account = commitments.account
-        for omission in organization.unread:
+        for omission in organization.unread_for(account):
             raise UnknownBillError(f"{omission.name} was not read: {omission.reason}")
         zones = [*catalog.zone_ids, *(pool.zone for pool in pools), *(str(item.zone) for item in fleet)]
         regions = frozenset(map(region_of, zones))
@@ -80,7 +80,7 @@ class Outside:
             prices=prices,
             compute_shares=_compute_shares(organization),
         )
-        for reason in outside._why_unknown(sharing, pooled):
+        for reason in outside._why_unknown(pooled):
             raise UnknownBillError(reason)
         return outside._leaving_unpriced_usage_unseen()
 
@@ -95,7 +95,7 @@ class Outside:
             waiting[ri.item] -= round(ri.units) if ri.account != self.account else 0
         return +waiting
 
-    def _why_unknown(self, sharing: Organization, pooled: Iterable[Item]) -> Iterator[str]:
+    def _why_unknown(self, pooled: Iterable[Item]) -> Iterator[str]:
         """A launch may push other usage off a discount, and then costs what that usage does."""
         contested = [discount for discount in self.discounts if self._is_contested(discount)]
         unpriced = {
@@ -109,14 +109,6 @@ class Outside:
                         unpriced.add(product)
         for product in sorted(unpriced):
             yield f"no On-Demand price is known for {product}, which competes for a discount"
-
-        plan_scopes = {discount.scope for discount in contested if not isinstance(discount, RegionalRi)}
-        for account in sharing.accounts if plan_scopes else ():
-            for instance in account.instances:
-                if instance.platform is None and is_charged(instance):
-                    family = instance.instance_type.partition(".")[0]
-                    if plan_scopes & {None, (account.region, family)}:
-                        yield f"no platform is known for {instance.id}, which may use a Savings Plan"
 
     def _is_contested(self, discount: Discount) -> bool:
         """Whether the fleet could take it from a different product."""
@@ -147,9 +139,7 @@ def _change(demand: Demand, item: Item, account: str, change: int) -> None:
 
 
 def _sharing_with(account: str, organization: Organization) -> Organization:
-    def shares(other: str) -> bool:
-        return other == account or organization.not_sharing.isdisjoint({account, other})
-
+    shares = partial(organization.shares, account)
     return replace(
         organization,
         accounts=[each for each in organization.accounts if shares(each.id)],
@@ -161,7 +151,7 @@ def _sharing_with(account: str, organization: Organization) -> Organization:
 def _with_catalog_prices(
     prices: Mapping[Product, float], catalog: Catalog, regions: Iterable[str]
 ) -> dict[Product, float]:
-    merged = dict(prices)
+    merged = {**prices, **catalog.local_prices}
     for region in regions:
         merged |= {Product(region, *key): price for key, price in catalog.on_demand.items()}
     return merged

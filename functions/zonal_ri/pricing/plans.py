@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from zonal_ri.accounting.organization import Product, SavingsPlan
 from zonal_ri.pricing.discounts import Discount, Item
@@ -15,10 +15,20 @@ _RANK_DECIMALS = 9
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Plan(Discount):
     rates: Mapping[Product, float]
+    may_lack_rates: bool
 
     def rate(self, item: Item) -> float | None:
-        in_scope = self.scope is None or item.product.scope == self.scope
-        return self.rates.get(item.product) if in_scope else None
+        return self.rates.get(item.product) if self._reaches(item.product) else None
+
+    def has_no_rate_for(self, product: Product) -> bool:
+        """Whether the product is of the kind that it covers, and yet is not among its rates."""
+        return self._reaches(product) and product not in self.rates
+
+    def matches_as(self, other: Self) -> bool:
+        return self.rates == other.rates
+
+    def _reaches(self, product: Product) -> bool:
+        return self.scope is None or product.scope == self.scope
 
     def rank(self, rate: float, price: float | None) -> tuple[float, float]:
         """The highest percentage saved goes first, and then the lowest rate."""
@@ -44,4 +54,5 @@ def discount_of(plan: SavingsPlan) -> Plan:
         units=plan.commitment,
         hourly_cost=plan.commitment,
         rates=plan.rates,
+        may_lack_rates=plan.may_lack_rates,
     )

@@ -1,4 +1,4 @@
-"""Regional RIs: a discount in any zone and, for most Linux types, on any size of the family."""
+"""Regional RIs: a discount in any Availability Zone and, for most Linux types, on any size of the family."""
 
 import re
 from collections.abc import Iterable
@@ -78,9 +78,14 @@ class RegionalRi(Discount):
     def rate(self, item: Item) -> float | None:
         if self.sizes is None:
             return 1 if item.product == self.product else None
-        if item.product.scope != self.scope or not _may_flex(item.product):
+        product = item.product
+        # A Local or Wavelength Zone is a location of its own, which no RI covers.
+        if (product.location, product.family) != self.scope or not _may_flex(product):
             return None
-        return self.sizes.units(item.product.instance_type)
+        return self.sizes.units(product.instance_type)
+
+    def matches_as(self, other: Self) -> bool:
+        return self.product == other.product or bool(self.sizes and other.sizes)
 
 
 def _may_flex(product: Product) -> bool:

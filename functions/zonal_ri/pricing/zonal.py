@@ -7,6 +7,7 @@ from typing import ClassVar, Self
 
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.organization import Account, Product
+from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.accounting.reserved import ReservedInstance
 from zonal_ri.pricing.discounts import Discount, Item
 from zonal_ri.pricing.instances import BilledAs
@@ -24,7 +25,7 @@ class ZonalRi(Discount):
 
     @classmethod
     def of(cls, ri: ReservedInstance, owner: Account) -> Self:
-        product = Product(owner.region, ri.instance_type, ri.platform, ri.tenancy)
+        product = Product.of(PoolKey(str(ri.zone), ri.instance_type, ri.platform, ri.tenancy))
         return cls(
             id=ri.id,
             account=owner.id,
@@ -36,6 +37,9 @@ class ZonalRi(Discount):
 
     def rate(self, item: Item) -> float | None:
         return 1 if item == self.item else None
+
+    def matches_as(self, other: Self) -> bool:
+        return self.item == other.item
 
 
 @dataclass(frozen=True)
