@@ -75,9 +75,9 @@ def test_kubelet_and_disk_settings_are_honoured(cli, settings, resource, amount)
 
 def test_settings_that_are_not_honoured_are_named(cli):
     kubelet = {"maxPods": "vcpus * 8", "kubeReserved": {"memory": "max_pods * 11"}}
-    given = node_class(kubelet=kubelet, networkInterfaces=[{}], userData="--max-pods=9", amiFamily="Custom")
+    given = node_class(kubelet=kubelet, userData="--max-pods=9", amiFamily="Custom")
     warnings = cli("instance-types", G5, catalog(), given).err
-    for name in ("maxPods", "kubeReserved.memory", "networkInterfaces", "userData", "zonal-ri/platform"):
+    for name in ("maxPods", "kubeReserved.memory", "userData", "zonal-ri/platform"):
         assert name in warnings
     bad = node_class(kubelet={"kubeReserved": {"memory": "1GB"}})
     cli("instance-types", catalog(), bad).refused("EC2NodeClass default", "kubeReserved.memory", "1GB")

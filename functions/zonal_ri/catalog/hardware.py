@@ -32,6 +32,7 @@ class _Network(Record):
     network_cards: list[_Card] = []
     addresses_per_interface: _Count = Field(alias="Ipv4AddressesPerInterface")
     encryption_in_transit_supported: bool = False
+    ena_support: str = ""
     efa_interfaces: _Count = Field(0, validation_alias=AliasPath("EfaInfo", "MaximumEfaInterfaces"))
 
     @property
@@ -47,6 +48,7 @@ class _Processor(Record):
     supported_architectures: list[str]
     manufacturer: str = ""
     sustained_clock_speed_in_ghz: _Rate = 0
+    features: list[str] = Field([], alias="SupportedFeatures")
 
 
 class _Ebs(Record):
@@ -72,6 +74,10 @@ class Hardware(Record):
     hypervisor: str = ""
     nitro_enclaves_support: str = ""
     supported_usage_classes: list[str] = ["on-demand"]
+    placement_strategies: list[str] = Field(
+        ["cluster", "partition", "spread"],
+        validation_alias=AliasPath("PlacementGroupInfo", "SupportedStrategies"),
+    )
     gpus: list[Device] = Field([], validation_alias=AliasPath("GpuInfo", "Gpus"))
     neurons: list[Device] = Field([], validation_alias=AliasPath("NeuronInfo", "NeuronDevices"))
     inference: list[Device] = Field(

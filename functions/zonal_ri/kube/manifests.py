@@ -12,6 +12,7 @@ from zonal_ri.kube.node_classes import NodeClass, NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.schema import read
+from zonal_ri.kube.zonal_shifts import shifted_zones
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class Manifests:
     node_classes: Mapping[tuple[str, str], NodeClass]  # by kind and name
     overlays: Sequence[NodeOverlay]
     nodes: Sequence[Node] = ()  # they show what a new node of their type will have
+    shifted_zones: frozenset[str] = frozenset()
 
     @classmethod
     def parse(cls, documents: Iterable[Document]) -> Self:
@@ -36,10 +38,16 @@ class Manifests:
     @classmethod
     def from_exports(cls, found: Exports) -> Self:
         classes = read(found, "EC2NodeClass", NodeClassObject) + read(found, "NodeClass", NodeClassObject)
+        nodes = read(found, "Node", Node)
         return cls(
             node_claims=read(found, "NodeClaim", NodeClaim),
             nodepools={nodepool.name: nodepool for nodepool in read(found, "NodePool", NodePool)},
             node_classes={(given.kind, given.name): given.resolve() for given in classes},
             overlays=read(found, "NodeOverlay", NodeOverlay),
-            nodes=read(found, "Node", Node),
+            nodes=nodes,
+            shifted_zones=shifted_zones(nodes, found),
         )
+
+    def class_of(self, nodepool: NodePool) -> NodeClass | None:
+        ref = nodepool.spec.template.spec.node_class_ref
+        return self.node_classes.get((ref.kind, ref.name)) if ref else None

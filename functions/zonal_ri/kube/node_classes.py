@@ -12,12 +12,14 @@ from zonal_ri.errors import InputError
 from zonal_ri.kube.kubelet import Kubelet, KubeletSettings
 from zonal_ri.kube.quantities import GIB
 from zonal_ri.kube.requirements import Requirements
-from zonal_ri.kube.schema import Empty, Expressions, Model, Object, Quantity
+from zonal_ri.kube.schema import Condition, Empty, Expressions, Model, Object, Quantity
 
 PLATFORM_ANNOTATION = "zonal-ri/platform"
+STRATEGY_ANNOTATION = "zonal-ri/placement-strategy"
 # Karpenter keeps it current on a node class, and copies it to each node at launch.
 HASH_ANNOTATION = "karpenter.k8s.aws/ec2nodeclass-hash"
 
+_STRATEGIES = ("cluster", "partition", "spread")
 _KUBELET_SETTING = re.compile(r"(?i)max-?pods|(kube|system)-?reserved|eviction-?hard")
 
 
@@ -46,6 +48,31 @@ FAMILIES = {
 }
 
 
+class NetworkInterface(Model):
+    network_card_index: int = 0
+    device_index: int = 0
+    interface_type: str = "interface"
+
+    @property
+    def efa_only(self) -> bool:
+        return self.interface_type == "efa-only"
+
+
+class PlacementGroupSelector(Model):
+    id: str = ""  # empty if the group is selected by name
+
+
+class SelectedReservation(Model):
+    """A Capacity Reservation that Karpenter has found for a node class."""
+
+    id: str
+    zone: str = Field(alias="availabilityZone")
+    instance_type: str
+    reservation_type: str = "default"
+    interruptible: bool = False
+    state: str = "active"
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NodeClass:
     """A node class's settings, ready to use. The defaults stand in when no node class was given."""
@@ -53,12 +80,20 @@ class NodeClass:
     name: str | None = None
     spec_hash: str | None = None
     auto_mode: bool = False
+    ready: bool = True
     amis: tuple[Requirements, ...] = ()  # what each AMI requires of a node; empty if they are not known
     family: Family = FAMILIES["al2023"]
+    family_name: str | None = None
     platform: str = LINUX
     zones: Mapping[str, str | None] | None = None  # zone name -> zone id; None allows every zone
     disk: int | None = None  # None for the family's default
     raid0: bool = False
+    nested_virtualization: bool = False
+    connection_tracking: bool = False
+    network_interfaces: tuple[NetworkInterface, ...] = ()
+    placement_group: PlacementGroupSelector | None = None
+    placement_strategy: str | None = None  # the group's, if the user has said
+    reservations: tuple[SelectedReservation, ...] = ()
     max_pods: int | None = None
     pods_per_core: int | None = None
     kube_reserved: Mapping[str, int] = field(default_factory=dict)
@@ -100,14 +135,21 @@ class _Storage(Model):
     size: Quantity = Field(80 * GIB, le=2**62)
 
 
+class _CpuOptions(Model):
+    nested_virtualization: str = ""
+
+
 class _Spec(Model):
     ami_family: str = ""
     ami_selector_terms: list[_AmiSelectorTerm] = []
     block_device_mappings: list[_BlockDeviceMapping] = []
+    connection_tracking: dict[str, Any] | None = None
+    cpu_options: _CpuOptions = Empty
     ephemeral_storage: _Storage = Empty
     instance_store_policy: str = ""
     kubelet: Kubelet = Empty
-    network_interfaces: list[Any] = []
+    network_interfaces: list[NetworkInterface] = []
+    placement_group_selector: PlacementGroupSelector | None = None
     user_data: str = ""
 
 
@@ -122,6 +164,8 @@ class _Ami(Model):
 
 class _Status(Model):
     amis: list[_Ami] = []
+    capacity_reservations: list[SelectedReservation] = []
+    conditions: list[Condition] = []
     subnets: list[_Subnet] | None = None
 
 
@@ -142,12 +186,20 @@ class NodeClassObject(Object):
             name=self.name,
             spec_hash=self.metadata.annotations.get(HASH_ANNOTATION),
             auto_mode=self._auto_mode,
+            ready=all(each.status == "True" for each in self.status.conditions if each.type == "Ready"),
             amis=tuple(ami.requirements for ami in self.status.amis),
             family=family,
+            family_name=family_name,
             platform=self._platform(family),
             zones=self._zones(),
             disk=self._disk(family),
             raid0=self.spec.instance_store_policy == "RAID0",
+            nested_virtualization=self.spec.cpu_options.nested_virtualization == "enabled",
+            connection_tracking=self.spec.connection_tracking is not None,
+            network_interfaces=tuple(self.spec.network_interfaces),
+            placement_group=self.spec.placement_group_selector,
+            placement_strategy=self._placement_strategy(),
+            reservations=tuple(self.status.capacity_reservations),
             warnings=tuple(f"{self.kind} {self.name}: {warning}" for warning in self._warnings(family_name)),
         )
         where = f"{self.kind} {self.name}: spec.kubelet"
@@ -174,6 +226,15 @@ class NodeClassObject(Object):
             )
         return platform
 
+    def _placement_strategy(self) -> str | None:
+        strategy = self.metadata.annotations.get(STRATEGY_ANNOTATION)
+        if strategy not in (None, *_STRATEGIES):
+            known = ", ".join(_STRATEGIES)
+            raise InputError(
+                f"{self.kind} {self.name}: {STRATEGY_ANNOTATION}: {strategy!r} is not one of {known}"
+            )
+        return strategy if self.spec.placement_group_selector else None
+
     def _zones(self) -> dict[str, str | None] | None:
         if self.status.subnets is None:
             return None
@@ -198,8 +259,6 @@ class NodeClassObject(Object):
         """The ways in which a real node may differ from what we work out."""
         if self.status.subnets is None:
             yield "it has no status.subnets, so every zone is allowed; export it from the cluster"
-        if self.spec.network_interfaces:
-            yield "spec.networkInterfaces is ignored, so pod and EFA counts may be too high"
         if _KUBELET_SETTING.search(self.spec.user_data):
             yield "kubelet settings in spec.userData are ignored"
         if self._auto_mode:

@@ -16,6 +16,7 @@ from zonal_ri.kube.schema import (
     Condition,
     Empty,
     Expressions,
+    Labelled,
     Model,
     Object,
     Quantities,
@@ -88,9 +89,14 @@ class _NodePoolSpec(Model):
     replicas: int | None = None
 
 
+class _NodePoolStatus(Model):
+    conditions: list[Condition] = []
+
+
 class NodePool(Object):
     api_version: str = "karpenter.sh/v1"
     spec: _NodePoolSpec
+    status: _NodePoolStatus = Empty
     # The spec as it was written, unknown fields included, for the NodePools that we generate from it.
     raw_spec: Annotated[dict[str, Any], AfterValidator(without_nan)] = Field(
         validation_alias=AliasPath("spec")
@@ -110,6 +116,11 @@ class NodePool(Object):
     def static(self) -> bool:
         """Whether it keeps a fixed number of nodes, whatever pods are pending."""
         return self.spec.replicas is not None
+
+    @property
+    def ready(self) -> bool:
+        """One with no such condition, as when it is read from Git, is taken to be."""
+        return all(each.status == "True" for each in self.status.conditions if each.type == "Ready")
 
     @cached_property
     def node_labels(self) -> dict[str, str]:
@@ -136,7 +147,7 @@ class _NodeClaimStatus(Model):
     conditions: list[Condition] = []
 
 
-class NodeClaim(Object):
+class NodeClaim(Labelled):
     spec: _NodeSpec
     status: _NodeClaimStatus = Empty
 

@@ -2,6 +2,9 @@
 
 instance_types.py  one type's labels, capacity and allocatable resources
 axes.py, grid.py   those for every offering at once, as arrays, and the checks that a launch must pass
+compatibility.py   the types that a node class's settings rule out
+obstacles.py       what stops a launch for now: a zonal shift, or the state of a placement group
+placement_groups.py  that state, as the group's members show it
 pod_eni.py         how many branch interfaces a type has at least
 observed.py        what live nodes show, in place of those estimates
 overlays.py        what NodeOverlays change

@@ -15,6 +15,7 @@ from zonal_ri.launches.grid import Check, Grid
 from zonal_ri.launches.instance_types import ACCELERATORS
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.pod_eni import POD_ENI
+from zonal_ri.launches.template import why_not_ready
 
 _MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"
 
@@ -45,11 +46,13 @@ class Fit:
 def fit(launches: LaunchModel, claim: NodeClaim, obtainable: Mask, *, allow_accelerated: bool) -> Fit:
     """`obtainable` is what EC2 offers or an RI reserves.
 
-    It ignores out-of-capacity marks, because a shortage of small types is no reason to launch eight GPUs.
+    The rule on accelerated types ignores obstacles and out-of-capacity marks, because a shortage of small
+    types is no reason to launch eight GPUs.
     """
     requests = claim.spec.resources.requests
     requirements, grid = _narrowed_by_nodepool(launches, claim)
-    checks = list(grid.checks(requirements, requests))
+    launches.warn_of_obstacles(grid.node_class)
+    checks = grid.launch_checks(requirements, requests)
     allowed = grid.passing(checks)
     candidates = allowed & obtainable
 
@@ -57,16 +60,17 @@ def fit(launches: LaunchModel, claim: NodeClaim, obtainable: Mask, *, allow_acce
     set_checks = []
     relaxed = claim.metadata.annotations.get(_MIN_VALUES_RELAXED) == "true"
     if not relaxed and (reason := _unmet_min_values(grid, requirements, candidates)):
-        set_checks.append(Check(np.zeros((1, 1, 1), dtype=bool), lambda _: reason))
+        set_checks.append(_failing_all(reason))
     if keeps_to_plain_types(
         plain_type_fits=has_plain_type(grid.axes, candidates),
         wants_device=any(requests.get(resource) for resource in ACCELERATORS),
         allow_accelerated=allow_accelerated,
     ):
         set_checks.append(Check(grid.axes.plain, partial(_not_plain, grid.axes)))
-    for check in set_checks:
+    later_checks = [*set_checks, *_obstacles(launches, claim, grid)]
+    for check in later_checks:
         allowed &= check.passes
-    return Fit(grid, checks + set_checks, allowed)
+    return Fit(grid, checks + later_checks, allowed)
 
 
 def keeps_to_plain_types(*, plain_type_fits: bool, wants_device: bool, allow_accelerated: bool) -> bool:
@@ -113,6 +117,16 @@ def _narrowed_by_nodepool(launches: LaunchModel, claim: NodeClaim) -> tuple[Requ
             f"the amount of {POD_ENI} is not checked on a type with no live node: EC2 does not publish it"
         )
     return requirements, launches.grid(node_class_ref, requirements, node_labels, kubelet)
+
+
+def _obstacles(launches: LaunchModel, claim: NodeClaim, grid: Grid) -> Sequence[Check]:
+    nodepool = launches.manifests.nodepools.get(claim.nodepool or "")
+    reason = why_not_ready(nodepool, grid.node_class)
+    return [_failing_all(reason)] if reason else grid.obstacles
+
+
+def _failing_all(reason: str) -> Check:
+    return Check(np.zeros((1, 1, 1), dtype=bool), lambda _: reason)
 
 
 def _unmet_min_values(grid: Grid, requirements: Requirements, candidates: Mask) -> str | None:

@@ -1,6 +1,6 @@
 """The node that each offering would become under one node class, as arrays over the axes of axes.py."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import product
@@ -17,6 +17,7 @@ from zonal_ri.kube.requirements import Requirement, Requirements
 from zonal_ri.launches import instance_types
 from zonal_ri.launches.axes import CAPACITY_TYPES, TYPE_AXIS, ZONE_AXIS, Axes, Cell, Label, along
 from zonal_ri.launches.axes import Mask as Mask
+from zonal_ri.launches.compatibility import why_incompatible
 from zonal_ri.launches.pod_eni import POD_ENI, fewest_branch_interfaces
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.price_arrays import Prices, list_prices
@@ -37,6 +38,13 @@ class Check(NamedTuple):
     why_not: Callable[[Cell], str]
 
 
+def ruling_out(axis: int, reasons: Sequence[str | None]) -> list[Check]:
+    """A check that fails each position on the axis that has a reason, or no check if none has."""
+    if not any(reasons):
+        return []
+    return [Check(along(axis, [not reason for reason in reasons]), lambda cell: reasons[cell[axis]] or "")]
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Grid:
     axes: Axes
@@ -50,6 +58,8 @@ class Grid:
     pod_eni_is_lower_bound: Mask  # by instance type: it may have more branch interfaces than we say
     prices: Prices  # list prices
     overlaid_prices: Prices  # after NodeOverlays, which guide choices but are not money
+    obstacles: Sequence[Check] = ()  # what stops launches for now. `checks` leaves these out
+    undecided_labels: frozenset[str] = frozenset()  # a node will have them, with values that we cannot tell
 
     @classmethod
     def of(cls, axes: Axes, node_class: NodeClass, tenancy: str) -> "Grid":
@@ -103,6 +113,12 @@ class Grid:
             bootable |= self.passing(map(self._meets, ami.values()))
         return bootable
 
+    @cached_property
+    def _compatible(self) -> list[Check]:
+        reasons = (why_incompatible(hardware, self.node_class) for hardware in self.axes.types)
+        subject = f"node class {self.node_class.name}"
+        return ruling_out(TYPE_AXIS, [reason and f"{subject} {reason}" for reason in reasons])
+
     def label(self, key: str) -> Label:
         return self.labels.get(key, _ABSENT)
 
@@ -136,6 +152,7 @@ class Grid:
             if not (labels.is_custom(key) and requirement.satisfiable):
                 yield self._meets(requirement)
         yield Check(self.reachable, self._no_subnet)
+        yield from self._compatible
         if self.node_class.amis:
             yield Check(self.bootable, self._no_ami)
         for resource, wanted in requests.items():
@@ -145,6 +162,13 @@ class Grid:
                     # Karpenter knows the exact number, and lists in a NodeClaim only the types that have it.
                     enough |= self.pod_eni_is_lower_bound
                 yield Check(enough, partial(self._too_little, resource, wanted))
+
+    def launch_checks(self, requirements: Requirements, requests: Resources) -> list[Check]:
+        """`checks`, for a NodePool or NodeClaim. Unlike a pod, it can ask EC2 for an undecided label."""
+        if self.undecided_labels:
+            decided = (each for key, each in requirements.items() if key not in self.undecided_labels)
+            requirements = Requirements(decided)
+        return list(self.checks(requirements, requests))
 
     def passing(self, checks: Iterable[Check]) -> Mask:
         mask = np.ones(self.axes.shape, dtype=bool)

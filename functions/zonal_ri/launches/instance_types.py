@@ -83,7 +83,7 @@ def capacity(hardware: Hardware, node_class: NodeClass) -> Resources:
         PODS: _pods(hardware, node_class),
         _NEURON: sum(device.count for device in hardware.neurons),
         _NEURON_CORE: sum(device.count * device.cores for device in hardware.neurons[:1]),
-        "vpc.amazonaws.com/efa": hardware.network.efa_interfaces,
+        "vpc.amazonaws.com/efa": _efa_interfaces(hardware, node_class),
     }
     for gpu in hardware.gpus:
         if resource := _GPUS.get(gpu.manufacturer):
@@ -107,6 +107,12 @@ def allocatable(hardware: Hardware, node_class: NodeClass, total: Resources) -> 
     return left
 
 
+def _efa_interfaces(hardware: Hardware, node_class: NodeClass) -> int:
+    if node_class.network_interfaces:
+        return sum(interface.efa_only for interface in node_class.network_interfaces)
+    return hardware.network.efa_interfaces
+
+
 def _memory(hardware: Hardware) -> int:
     mebibytes = hardware.memory_mib
     if hardware.processor.supported_architectures[:1] == ["arm64"]:
@@ -121,7 +127,9 @@ def _ephemeral_storage(hardware: Hardware, node_class: NodeClass) -> int:
 
 
 def _kube_reserved(hardware: Hardware, node_class: NodeClass, total: Resources) -> Resources:
-    pods = eni_pods(hardware) if node_class.family.reserves_for_eni_pods else total.get(PODS, 0) // ONE
+    pods = total.get(PODS, 0) // ONE
+    if node_class.family.reserves_for_eni_pods:
+        pods = _eni_pods_under(hardware, node_class)
     millicores = 0
     for start, end, share in _CPU_BANDS:
         in_band = max(0, min(total[CPU], end) - start)
@@ -144,7 +152,7 @@ def _eviction_thresholds(node_class: NodeClass, total: Resources) -> Resources:
 
 
 def _pods(hardware: Hardware, node_class: NodeClass) -> int:
-    pods = _DEFAULT_MAX_PODS if node_class.family.windows_build else eni_pods(hardware)
+    pods = _DEFAULT_MAX_PODS if node_class.family.windows_build else _eni_pods_under(hardware, node_class)
     if node_class.max_pods is not None:
         pods = node_class.max_pods
     if node_class.auto_mode:
@@ -152,6 +160,12 @@ def _pods(hardware: Hardware, node_class: NodeClass) -> int:
     if node_class.pods_per_core and node_class.family.honours_pods_per_core:
         pods = min(pods, node_class.pods_per_core * hardware.vcpus)
     return pods
+
+
+def _eni_pods_under(hardware: Hardware, node_class: NodeClass) -> int:
+    """An EFA-only interface takes a place on the first card, and has no IP addresses."""
+    on_first_card = [each for each in node_class.network_interfaces if each.network_card_index == 0]
+    return eni_pods(hardware, sum(each.efa_only for each in on_first_card))
 
 
 def eni_pods(hardware: Hardware, reserved_interfaces: int = 0) -> int:

@@ -1,6 +1,7 @@
 """The catalog as one cluster sees it: a grid for each node class, tenancy and NodePool."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, cached_property
 
 from zonal_ri.accounting.offerings import Offering
@@ -13,9 +14,10 @@ from zonal_ri.kube.node_classes import FAMILIES, NodeClass
 from zonal_ri.kube.nodepools import NodeClassRef, NodeOverlay, NodePool
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.launches import overlays
-from zonal_ri.launches.axes import Axes
-from zonal_ri.launches.grid import Grid
+from zonal_ri.launches.axes import TYPE_AXIS, ZONE_AXIS, Axes, Label
+from zonal_ri.launches.grid import Grid, ruling_out
 from zonal_ri.launches.observed import LiveNodes, Setup, with_devices
+from zonal_ri.launches.obstacles import Obstacles
 from zonal_ri.launches.overlays import NodeLabels, OverlayIndex, Scope
 
 DEFAULT_CLASS = NodeClass()
@@ -33,6 +35,7 @@ class LaunchModel:
         self.warnings: dict[str, None] = dict.fromkeys(catalog.warnings)  # an ordered set
         self.axes = Axes(catalog, _zone_ids(catalog, manifests, pools))
         self._live_nodes = LiveNodes(self.axes, manifests)
+        self.obstacles = Obstacles(manifests, catalog)
         self._estimated_grid = cache(self._estimate)
         self._corrected_grid = cache(self._live_nodes.corrected)
         self._grid_with_devices = cache(self._add_devices)
@@ -44,6 +47,12 @@ class LaunchModel:
 
     def warn(self, *lines: str) -> None:
         self.warnings |= dict.fromkeys(lines)
+
+    def warn_of_obstacles(self, node_class: NodeClass) -> None:
+        for zone in sorted(self.manifests.shifted_zones):
+            self.warn(f"{zone} is under a zonal shift, so nothing is launched there")
+        if (group := self.obstacles.group_of(node_class)) and group.warning:
+            self.warn(group.warning)
 
     def grid(
         self,
@@ -101,9 +110,22 @@ class LaunchModel:
         return OverlayIndex(self.overlays)
 
     def _estimate(self, node_class: NodeClass, tenancy: str, kubelet: KubeletSettings | None) -> Grid:
+        configured = node_class
         if kubelet:
-            node_class = node_class.with_kubelet(kubelet, "a v1beta1 NodePool's kubelet")
-        return Grid.of(self.axes, node_class, tenancy)
+            configured = node_class.with_kubelet(kubelet, "a v1beta1 NodePool's kubelet")
+        by_zone = [self.obstacles.in_zone(node_class, zone) for zone in self.axes.zones]
+        by_type = [self.obstacles.for_type(node_class, hardware) for hardware in self.axes.types]
+        obstacles = ruling_out(ZONE_AXIS, by_zone) + ruling_out(TYPE_AXIS, by_type)
+        grid = replace(Grid.of(self.axes, configured, tenancy), obstacles=obstacles)
+        group = self.obstacles.group_of(node_class)
+        if group is None:
+            return grid
+        if group.id is None:
+            return replace(grid, undecided_labels=frozenset({labels.PARTITION, labels.PLACEMENT_GROUP}))
+        group_label = {labels.PLACEMENT_GROUP: Label.constant(group.id)}
+        return replace(
+            grid, labels={**grid.labels, **group_label}, undecided_labels=frozenset({labels.PARTITION})
+        )
 
     def _add_devices(self, grid: Grid, setup: Setup, nodepool: str) -> Grid:
         return with_devices(grid, self._live_nodes.devices(setup, nodepool))

@@ -44,14 +44,14 @@ def new_node(
     nodepool = cluster.manifests.nodepools.get(nodepool_name)
     if nodepool is None:
         raise refusal("there is no such NodePool")
-    if reason := why_no_launches(nodepool) or _why_not_labels(nodepool, custom_labels):
+    if reason := why_no_launches(nodepool, cluster.manifests) or _why_not_labels(nodepool, custom_labels):
         raise refusal(reason)
     cell = launches.axes.cell(instance_type, zone, capacity_type)
     if cell is None:
         raise refusal("it is not in the catalog")
     template = NodeTemplate.of(launches, nodepool, custom_labels)
     grid = template.grid
-    if reason := grid.why_not(template.checks, cell):
+    if reason := grid.why_not([*template.checks, *grid.obstacles], cell):
         raise refusal(reason)
 
     daemons = template.daemons(cluster)

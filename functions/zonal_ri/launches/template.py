@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.kube.cluster import Cluster, PodTemplate
 from zonal_ri.kube.labels import is_custom
+from zonal_ri.kube.manifests import Manifests
+from zonal_ri.kube.node_classes import NodeClass
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.kube.schema import Taint
@@ -52,12 +54,17 @@ class NodeTemplate:
 
     @cached_property
     def checks(self) -> list[Check]:
-        return list(self.grid.checks(self.nodepool.requirements, {}))
+        return self.grid.launch_checks(self.nodepool.requirements, {})
 
     @cached_property
     def allowed(self) -> Mask:
-        """The offerings that the NodePool's requirements, subnets and AMIs allow."""
+        """The offerings that the NodePool's requirements and its node class allow."""
         return self.grid.passing(self.checks)
+
+    @cached_property
+    def launchable(self) -> Mask:
+        """Those of the allowed offerings that no obstacle stops for now."""
+        return self.allowed & self.grid.passing(self.grid.obstacles)
 
     def limit_below_one_node(self, hardware: Hardware) -> str | None:
         """A resource of which one such node has more than the NodePool's limit."""
@@ -110,11 +117,19 @@ class Daemons:
         return self.runs.astype(np.int64) @ requests
 
 
-def why_no_launches(nodepool: NodePool) -> str | None:
+def why_no_launches(nodepool: NodePool, manifests: Manifests) -> str | None:
     if nodepool.static:
         return "it is static (it has replicas)"
     if nodepool.metadata.deletion_timestamp:
         return "it is being deleted"
+    return why_not_ready(nodepool, manifests.class_of(nodepool))
+
+
+def why_not_ready(nodepool: NodePool | None, node_class: NodeClass | None) -> str | None:
+    if node_class and not node_class.ready:
+        return f"node class {node_class.name} is not Ready"
+    if nodepool and not nodepool.ready:
+        return f"NodePool {nodepool.name} is not Ready"
     return None
 
 
@@ -127,8 +142,11 @@ def node_templates(
         terms += daemon.spec.node_terms
     nodepools = cluster.manifests.nodepools.values()
     for nodepool in sorted(nodepools, key=lambda each: (each.spec.weight, each.name), reverse=True):
-        if why_no_launches(nodepool):
+        if reason := why_not_ready(nodepool, cluster.manifests.class_of(nodepool)):
+            launches.warn(f"{reason}, so nothing is launched from it")
+        if why_no_launches(nodepool, cluster.manifests):
             continue
+        launches.warn_of_obstacles(launches.grid_of(nodepool).node_class)
         choices = _open_labels(nodepool, terms)
         for values in islice(product(*choices.values()), _MOST_VARIANTS):
             yield NodeTemplate.of(launches, nodepool, dict(zip(choices, values, strict=True)))

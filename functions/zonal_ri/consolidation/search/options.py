@@ -72,7 +72,7 @@ class OptionFinder:
         in_pool = self._in_pool(grid)
         for_sale = grid.for_sale & self.in_stock
         # From here on, arrays have a row for each of these candidates.
-        candidates = template.allowed & self._small_enough() & (for_sale | in_pool)
+        candidates = template.launchable & self._small_enough() & (for_sale | in_pool)
         if self.gate:
             for cell in grid.axes.cells(candidates & in_pool):
                 candidates[cell] = self.gate.is_open(grid.billed_as(cell), template.nodepool.name)

@@ -118,7 +118,9 @@ def _store(manifest: Manifest) -> Stored:
     elif kind == "Node":
         lean["status"] = _lean_status(manifest, ("capacity", "allocatable"))
         node = metadata["name"]
-    elif kind in ("NodePool", "DaemonSet"):
+    elif kind == "NodePool":
+        lean["status"] = _lean_status(manifest, ())
+    elif kind == "DaemonSet":
         lean.pop("status", None)
     return Stored(kind, metadata.get("namespace"), node, json.dumps(lean), _problem(lean))
 
