@@ -9,20 +9,13 @@ app = App()
 stack = Stack(app, "Platform")
 slots = ZonalRi(stack, "Slots", architecture="arm64", tags={"team": "ml-platform"})
 
-# A role for `karpenter sync`, which EKS Pod Identity can assume. It only reads.
+# A role for `karpenter sync`, which EKS Pod Identity can assume. It only reads: the ledger, the
+# catalog and the account's commitments.
 pods = iam.ServicePrincipal("pods.eks.amazonaws.com").with_session_tags()
 sync = iam.Role(stack, "Sync", assumed_by=pods)
 slots.grant_read(sync)
-catalog = [
-    "ec2:DescribeAvailabilityZones",
-    "ec2:DescribeInstanceTypeOfferings",
-    "ec2:DescribeInstanceTypes",
-    "ec2:DescribeSpotPriceHistory",
-    "pricing:GetProducts",
-]
-sync.add_to_policy(iam.PolicyStatement(actions=catalog, resources=["*"]))
 
-# A scheduler of your own also claims.
+# A scheduler of your own reads the ledger, and claims.
 slots.grant_claim(iam.Role(stack, "Scheduler", assumed_by=pods))
 
 CfnOutput(stack, "TableName", value=slots.table.table_name)

@@ -11,8 +11,14 @@ terraform {
 }
 
 locals {
-  code = "${var.package}/lambda.zip"
+  code     = "${var.package}/lambda.zip"
+  template = "${var.package}/template.json"
+  s3       = "s3.${data.aws_region.current.id}.${data.aws_partition.current.dns_suffix}"
 }
+
+data "aws_partition" "current" {}
+
+data "aws_region" "current" {}
 
 resource "aws_s3_object" "code" {
   bucket = var.bucket
@@ -26,11 +32,22 @@ resource "aws_s3_object" "code" {
   }
 }
 
+# CloudFormation takes only 51,200 bytes inline, which a template with many tags exceeds.
+resource "aws_s3_object" "template" {
+  bucket = var.bucket
+  key    = "${var.key_prefix}${var.name}/${filesha256(local.template)}.json"
+  source = local.template
+
+  lifecycle {
+    create_before_destroy = true
+  }
+}
+
 resource "aws_cloudformation_stack" "this" {
-  name          = var.name
-  template_body = file("${var.package}/template.json")
-  capabilities  = ["CAPABILITY_IAM"]
-  tags          = var.tags
+  name         = var.name
+  template_url = "https://${local.s3}/${aws_s3_object.template.bucket}/${aws_s3_object.template.key}"
+  capabilities = ["CAPABILITY_IAM"]
+  tags         = var.tags
 
   parameters = {
     CodeBucket = aws_s3_object.code.bucket

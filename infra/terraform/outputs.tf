@@ -4,12 +4,12 @@ output "table_name" {
 }
 
 output "reader_policy_arn" {
-  description = "Attach it to whatever reads the ledger."
+  description = "Attach it to the role of sync or consolidate, or to whatever else reads the ledger."
   value       = aws_cloudformation_stack.this.outputs["ReaderPolicyArn"]
 }
 
 output "scheduler_policy_arn" {
-  description = "Attach it to whatever also claims."
+  description = "Attach it to a scheduler that claims."
   value       = aws_cloudformation_stack.this.outputs["SchedulerPolicyArn"]
 }
 

@@ -9,12 +9,12 @@ variable "package" {
 }
 
 variable "bucket" {
-  description = "An S3 bucket for the Lambdas' code, in the provider's Region."
+  description = "An S3 bucket for the template and the Lambdas' code, in the provider's Region."
   type        = string
 }
 
 variable "key_prefix" {
-  description = "What the code's key starts with."
+  description = "What their keys start with."
   type        = string
   default     = "zonal-ri/"
 }

@@ -27,7 +27,9 @@ def own_stack(tmp_path_factory):
 
     stack = Stack(App(), "Platform")
     code = aws_lambda.Code.from_asset(str(tmp_path_factory.mktemp("bundle")))
-    ZonalRi(stack, "Plain", code=code).grant_read(role("Viewer")).assert_success()
+    plain = ZonalRi(stack, "Plain", code=code)
+    plain.grant_read(role("Viewer")).assert_success()
+    plain.grant_read(role("Narrow"), ledger_only=True).assert_success()
     ZonalRi(
         stack,
         "Strict",
@@ -84,6 +86,37 @@ def test_a_grant_is_what_the_managed_policy_allows(own_stack, role, policy):
     assert statements(own_stack["Resources"], role) == statements(own_stack["Resources"], policy)
 
 
+def test_a_grant_can_be_kept_to_the_ledger(own_stack):
+    assert [actions(each) for each in statements(own_stack["Resources"], "Narrow")] == [["dynamodb:Query"]]
+
+
+def senders(resources):
+    """The condition of each statement that lets anyone use a queue."""
+    return [
+        statement.get("Condition")
+        for policy in of_type(resources, "SQS::QueuePolicy").values()
+        for statement in policy["PolicyDocument"]["Statement"]
+        if statement["Effect"] == "Allow"
+    ]
+
+
+def test_only_our_rule_may_send_to_the_queue_whatever_encrypts_it(own_stack, tmp_path):
+    for resources in (own_stack["Resources"], synthesize(tmp_path, kms_key_arn=KEY)):
+        rules = [name for name in of_type(resources, "Events::Rule") if "InstanceChanges" in name]
+        assert rules
+        assert senders(resources) == [
+            {"ArnEquals": {"aws:SourceArn": {"Fn::GetAtt": [rule, "Arn"]}}} for rule in rules
+        ]
+
+
+def test_eventbridge_may_use_the_key_for_our_account_only(own_stack):
+    (key,) = of_type(own_stack["Resources"], "KMS::Key").values()
+    eventbridge = {"Service": "events.amazonaws.com"}
+    (statement,) = (each for each in key["KeyPolicy"]["Statement"] if each["Principal"] == eventbridge)
+    assert statement["Condition"] == {"StringEquals": {"aws:SourceAccount": {"Ref": "AWS::AccountId"}}}
+    assert actions(statement) == ["kms:Decrypt", "kms:GenerateDataKey*"]
+
+
 def test_everyone_who_must_use_the_key_can(own_stack):
     resources = own_stack["Resources"]
     for user in ("StrictSweepRole", "StrictInstanceChangeRole", "StrictReader", "Launcher"):
@@ -114,12 +147,31 @@ def test_our_own_stack_takes_the_same_options_as_text(tmp_path):
     assert of_type(resources, "CloudWatch::Dashboard") == {}
 
 
-def test_the_package_is_the_same_stack_with_no_bootstrap(cli, tmp_path, monkeypatch):
+@pytest.fixture
+def built(tmp_path, monkeypatch):
     from zonal_ri_cdk import bundle
 
-    (built := tmp_path / "built").mkdir()
-    (built / "handler.py").write_text("pass")
-    monkeypatch.setattr(bundle, "build", lambda architecture: built)
+    (folder := tmp_path / "built").mkdir()
+    (folder / "handler.py").write_text("pass")
+    monkeypatch.setattr(bundle, "build", lambda architecture: folder)
+    return folder
+
+
+def tags(count):
+    return "tags=" + json.dumps({f"cost-center-{n}": "machine-learning" for n in range(count)})
+
+
+@pytest.mark.parametrize(("count", "fits_inline"), [(20, True), (50, False)])
+def test_a_package_with_many_tags_fits_inline_or_says_how_to_deploy_it(
+    cli, tmp_path, built, count, fits_inline
+):
+    result = cli("package", tmp_path / "out", "-c", tags(count), "-c", f"kms_key_arn={KEY}")
+    assert result.status == 0
+    assert ((tmp_path / "out/template.json").stat().st_size <= 51_200) == fits_inline
+    assert ("--s3-bucket" not in result.err) == fits_inline
+
+
+def test_the_package_is_the_same_stack_with_no_bootstrap(cli, tmp_path, built):
     written = cli.json("package", tmp_path / "out", "-c", "architecture=x86_64")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["lambda.zip", "template.json"]
 
@@ -140,7 +192,12 @@ def test_the_package_is_the_same_stack_with_no_bootstrap(cli, tmp_path, monkeypa
 
 @pytest.mark.parametrize(
     ("option", "cause"),
-    [("architecture", "NAME=VALUE"), ("arch=arm64", "the options are"), ("tags=team", "a JSON object")],
+    [
+        ("architecture", "NAME=VALUE"),
+        ("arch=arm64", "the options are"),
+        ("tags=team", "a JSON object"),
+        pytest.param(tags(51), "at most 50", id="too many tags"),
+    ],
 )
 def test_package_names_a_bad_option_and_writes_nothing(cli, tmp_path, option, cause):
     cli("package", tmp_path / "out", "-c", option).refused(cause)

@@ -8,6 +8,7 @@ from datetime import timedelta
 from unittest.mock import Mock
 
 import pytest
+from botocore.client import BaseClient
 from botocore.exceptions import ClientError
 from moto.events.models import EventPattern
 
@@ -18,6 +19,7 @@ from zonal_ri.accounting.times import to_millis
 from zonal_ri.handlers import patterns, runtime, sweep
 from zonal_ri.handlers.timeouts import Deadline
 from zonal_ri.ledger.history import read_days
+from zonal_ri.sandbox.account import populate
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="CDK needs Node")
 
@@ -142,7 +144,28 @@ def test_readers_can_read_and_nothing_more(resources, world):
     policy = statements(resources, "Reader")
     assert calls
     assert all(allowed(policy, *call) for call in calls)
-    assert {action for statement in policy for action in actions(statement)} == {"dynamodb:Query"}
+    granted = {action for statement in policy for action in actions(statement)}
+    assert {action for action in granted if action.startswith("dynamodb:")} == {"dynamodb:Query"}
+    assert all(re.match(r"\w+:(Describe|Get|List|Query)", action) for action in granted)
+
+
+def test_readers_can_read_all_that_prices_a_plan(resources, world, cli, monkeypatch):
+    populate(world.sandbox.organization)
+    called = set()
+    make_call = BaseClient._make_api_call
+
+    def record(client, operation, request):
+        called.add(f"{client.meta.service_model.service_name}:{operation}")
+        return make_call(client, operation, request)
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", record)
+    cli.json("bill", "--organization")
+    cli.json("instance-types", G5)
+    cli.json("place", "-f", ROOT / "examples/nodeclaims.yaml")
+    assert {"savingsplans:DescribeSavingsPlanRates", "ec2:DescribeSpotPriceHistory"} <= called
+    granted = {action for statement in statements(resources, "Reader") for action in actions(statement)}
+    # Anyone may ask who they are, and entering other accounts is the user's to allow.
+    assert called - granted == {"sts:GetCallerIdentity", "sts:AssumeRole"}
 
 
 def test_schedulers_can_claim_but_not_touch_the_evidence(resources, world):
@@ -156,6 +179,7 @@ def test_schedulers_can_claim_but_not_touch_the_evidence(resources, world):
     policy = statements(resources, "Scheduler")
     assert [allowed(policy, *call) for call in calls] == [True] * len(calls)
     assert not allowed(policy, "dynamodb:UpdateItem", {"Key": {"pk": {"S": "evidence"}}})
+    assert all(action.startswith("dynamodb:") for statement in policy for action in actions(statement))
 
 
 def test_nothing_can_write_to_ec2(resources):
@@ -182,9 +206,18 @@ def alarms_in(resources):
 def test_every_alarm_reaches_the_topic_and_is_in_the_runbook(tmp_path):
     topic = "arn:aws-us-gov:sns:us-gov-west-1:123456789012:on-call"
     alarms = alarms_in(synthesize(tmp_path, alarm_topic_arn=topic))
-    assert [alarm["AlarmActions"] for alarm in alarms.values()] == [[topic]] * 6
+    assert [alarm["AlarmActions"] for alarm in alarms.values()] == [[topic]] * 10
     runbook = (ROOT / "docs/runbook.md").read_text()
     assert [name for name in alarms if f"`{name}`" not in runbook] == []
+
+
+def test_every_rule_alarms_when_it_drops_an_event(resources):
+    watched = {}
+    for alarm in alarms_in(resources).values():
+        if (alarm.get("Namespace"), alarm.get("MetricName")) == ("AWS/Events", "FailedInvocations"):
+            (dimension,) = alarm["Dimensions"]
+            watched[dimension["Value"]["Ref"]] = (dimension["Name"], alarm["Threshold"])
+    assert watched == dict.fromkeys(of_type(resources, "Events::Rule"), ("RuleName", 1))
 
 
 def test_silence_raises_the_stale_alarm_before_a_pool_goes_stale(resources, world):

@@ -65,7 +65,8 @@ def test_it_is_not_ready_until_it_can_read_the_cluster_and_then_follows_the_ledg
         eventually(lambda: state(kube) == (["8"], 0))
         launch_an_outsider(world)
         eventually(lambda: state(kube) == (["4"], 0))
-        assert (sync.status("/readyz"), list(sync.samples("pool_used").values())) == (200, [1])
+        eventually(lambda: sync.status("/readyz") == 200, seconds=20)
+        assert list(sync.samples("pool_used").values()) == [1]
         sync.process.terminate()
         assert sync.process.wait(30) == 0
 

@@ -57,7 +57,7 @@ def test_two_stacks_deploy_work_and_leave_nothing(aws, world, tmp_path):
     ]
     before = inventory()
     _, outputs = map(aws.deploy, assemblies)
-    assert len(aws.client("cloudwatch").describe_alarms()["MetricAlarms"]) == 2 * 6
+    assert len(aws.client("cloudwatch").describe_alarms()["MetricAlarms"]) == 2 * 10
     assert aws.sweep(outputs).get("available") == 4
     assert aws.counts_an_instance(world, outputs)
 
@@ -105,19 +105,25 @@ def test_the_package_counts_an_instance_with_no_bootstrap(aws, world, tmp_path, 
     assert aws.counts_an_instance(world, outputs)
 
 
+def sweeps_code(aws, outputs):
+    function = aws.client("lambda").get_function(FunctionName=outputs["SweepFunctionName"])
+    return function["Configuration"]["CodeSha256"]
+
+
 def test_an_upgrade_from_the_release_keeps_the_ledger_and_its_claims(aws, world, tmp_path):
     release = released_tree()
-    path = os.pathsep.join([str(release / "functions"), str(release)])
+    path = os.pathsep.join([str(release / "functions"), str(release / "infra/cdk"), str(release)])
     app = f"--app={sys.executable} -m infra.app"
     before = aws.deploy(aws.synthesize(tmp_path / "released", app, cwd=release, PYTHONPATH=path))
     assert aws.sweep(before).get("available") == 4
     gang = aws.ledger(before).claim(POOL, "train", count=2)
+    code = sweeps_code(aws, before)
 
     after = aws.deploy(aws.synthesize(tmp_path / "current"))
     assert after == before
+    assert sweeps_code(aws, after) != code
     ledger = aws.ledger(after)
     assert ledger.snapshot().claims == (gang,)
-    # Only the new code settles a gang, so this also shows that the functions were updated.
     assert aws.counts_an_instance(world, after, gang.tags)
     eventually(lambda: ledger.offerings()[0].claimed == 1)
 
@@ -128,21 +134,26 @@ def test_the_terraform_module_passes_the_package_to_the_stack(tmp_path):
     module = shutil.copytree(ROOT / "infra/terraform", tmp_path / "module")
     (module / "outputs.tf").write_text('output "stack" { value = terraform_data.this.input }')
     text = (module / "main.tf").read_text()
+    text = re.sub(r"^data .*", "", text, flags=re.MULTILINE)
+    text = text.replace("data.aws_region.current.id", '"us-east-1"')
+    text = text.replace("data.aws_partition.current.dns_suffix", '"amazonaws.com"')
     text = re.sub(r"^terraform \{.*?^\}|  lifecycle \{.*?^  \}", "", text, flags=re.DOTALL | re.MULTILINE)
     resource = r'^resource "\w+" ("\w+") (\{.*?^\})'
     text = re.sub(
         resource, r'resource "terraform_data" \1 {\ninput = \2\n}', text, flags=re.DOTALL | re.MULTILINE
     )
-    (module / "main.tf").write_text(text.replace("aws_s3_object.code.", "terraform_data.code.input."))
-    (module / "template.json").write_text("{}")
+    (module / "main.tf").write_text(re.sub(r"aws_s3_object\.(\w+)\.", r"terraform_data.\1.input.", text))
     run("tofu", "init", cwd=module)
 
     def applied(code):
         (module / "lambda.zip").write_bytes(code)
+        (module / "template.json").write_bytes(code)
         run("tofu", "apply", "-auto-approve", "-var=package=.", "-var=bucket=code", cwd=module)
         return json.loads(run("tofu", "output", "-json", "stack", cwd=module))
 
     first, second = applied(b"one"), applied(b"two")
-    assert (first["template_body"], first["parameters"]["CodeBucket"]) == ("{}", "code")
+    assert first["parameters"]["CodeBucket"] == "code"
+    assert first["template_url"].startswith("https://s3.us-east-1.amazonaws.com/code/zonal-ri/ZonalRi/")
+    assert first["template_url"] != second["template_url"]
     assert first["parameters"].keys() == {"CodeBucket", "CodeKey"}
     assert first["parameters"]["CodeKey"] != second["parameters"]["CodeKey"]

@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 from zonal_ri.cli.options import Format, Output, needs_extra
-from zonal_ri.cli.output import note, print_json, say
+from zonal_ri.cli.output import print_json, say
+from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
 
 
@@ -27,9 +28,14 @@ def package(
     if not shutil.which("node"):
         raise InputError("the template is made by CDK's library, which needs Node 22 or newer on PATH")
     with needs_extra("cdk"):
-        from zonal_ri_cdk.package import write_package
+        from zonal_ri_cdk.package import MOST_INLINE_BYTES, write_package
 
     template, code = write_package(folder, context, progress=note)
+    if template.stat().st_size > MOST_INLINE_BYTES:
+        note(
+            f"The template is over {MOST_INLINE_BYTES:,} bytes, so it must go through S3 too: "
+            "give `aws cloudformation deploy` --s3-bucket. The Terraform module does so itself."
+        )
     if output is Format.JSON:
         print_json({"template": str(template), "code": str(code)})
     else:

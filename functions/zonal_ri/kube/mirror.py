@@ -16,7 +16,7 @@ Parsed = TypeVar("Parsed")
 Key = tuple[str, str]  # namespace and name
 
 _RETRY_SECONDS = 2
-# How often to ask whether a missing right has been granted, or a missing CRD installed.
+# How often to ask whether a missing CRD has been installed.
 _RECHECK_SECONDS = 30
 _CATCH_UP_SECONDS = 2
 _SHORTEST_WATCH_SECONDS = 1
@@ -80,18 +80,15 @@ class Mirror(Generic[Parsed]):
 
     def _keep_watching(self, stop: Event) -> None:
         while not stop.is_set():
-            pause = _RETRY_SECONDS
             try:
                 self._follow(stop)
             except ZonalRiError as error:
                 # It is not logged here: `refresh` lists instead, and raises if that fails too.
                 # A refusal does not mend itself, so the controller reports it even while lists work.
                 self.forbidden = isinstance(error, KubernetesError) and error.status == HTTPStatus.FORBIDDEN
-                if self.forbidden:
-                    pause = _RECHECK_SECONDS
             finally:
                 self._watching = False
-            stop.wait(pause)
+            stop.wait(_RETRY_SECONDS)
 
     def _follow(self, stop: Event) -> None:
         items, version = self._kube.listing(self.kind)

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import reduce
 from typing import Literal
 
+import jsii
 from aws_cdk import Acknowledgment, Aws, Duration, RemovalPolicy, Tags, Validations
 from aws_cdk import aws_dynamodb as dynamodb
 from aws_cdk import aws_events as events
@@ -17,16 +18,36 @@ from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
 from constructs import Construct
 
+from zonal_ri.accounting.times import MAX_SKEW
 from zonal_ri.handlers import backoff, patterns, timeouts
-from zonal_ri.inventory.records import validated
+from zonal_ri.inventory.validation import validated
 from zonal_ri.ledger import items
-from zonal_ri.reconciler.changes import MAX_SKEW
 from zonal_ri_cdk import bundle
 from zonal_ri_cdk.function import Handler, Shared
 from zonal_ri_cdk.monitoring import Monitoring
 from zonal_ri_cdk.options import Tuning
 
 _DEFAULTS = Tuning()
+
+# What `sync` and `consolidate` read beside the ledger. All of these only list.
+_PLANNING_ACTIONS = [
+    # The catalog.
+    "ec2:DescribeAvailabilityZones",
+    "ec2:DescribeInstanceTypeOfferings",
+    "ec2:DescribeInstanceTypes",
+    "ec2:DescribeSpotPriceHistory",
+    "pricing:GetProducts",
+    # The account's commitments, and the instances that use them.
+    "ec2:DescribeCapacityReservations",
+    "ec2:DescribeInstances",
+    "ec2:DescribeReservedInstances",
+    "ec2:DescribeReservedInstancesModifications",
+    "savingsplans:DescribeSavingsPlanRates",
+    "savingsplans:DescribeSavingsPlans",
+    # Whether other accounts could be sharing those commitments.
+    "organizations:DescribeOrganization",
+    "organizations:ListAccounts",
+]
 
 
 class ZonalRi(Construct):
@@ -63,6 +84,7 @@ class ZonalRi(Construct):
         }
         tuning = validated(Tuning, given, "ZonalRi")
         self._key = encryption_key
+        self._rules: list[events.Rule] = []
         if encryption_key:
             _let_logs_use(encryption_key)
         if permissions_boundary:
@@ -91,20 +113,27 @@ class ZonalRi(Construct):
             instance_change=self.instance_change,
             queue=self.queue,
             dead_letters=self.dead_letter_queue,
+            rules=self._rules,
             max_age_seconds=tuning.max_age_seconds,
             topic=alarm_topic,
             dashboard=dashboard,
         ).dashboard
-        # For roles that are made elsewhere, such as a pod's.
-        self.reader_policy = self._policy("Reader", "Read a zonal-ri ledger", self._to_read())
+        # For roles that are made elsewhere, such as a pod's. A new description would replace the policy.
+        self.reader_policy = self._policy("Reader", "Read a zonal-ri ledger", self._to_plan())
         self.scheduler_policy = self._policy("Scheduler", "Read and claim zonal-ri slots", self._to_claim())
+        _acknowledge_listing(self.reader_policy)
 
-    def grant_read(self, grantee: iam.IGrantable) -> iam.Grant:
-        """The offerings, the out-of-capacity marks and the history."""
-        return _grant(grantee, self._to_read())
+    def grant_read(self, grantee: iam.IGrantable, *, ledger_only: bool = False) -> iam.Grant:
+        """All that `sync` and `consolidate` read: the ledger, the catalog and the account's commitments.
+
+        `ledger_only` leaves the offerings, the out-of-capacity marks and the history.
+        """
+        if ledger_only:
+            return _grant(grantee, self._to_read())
+        return _grant(grantee, self._to_plan())
 
     def grant_claim(self, grantee: iam.IGrantable) -> iam.Grant:
-        """As `grant_read`, and also claims, releases and marks."""
+        """For a scheduler: it reads the ledger, and claims, releases and marks."""
         return _grant(grantee, self._to_claim())
 
     def _instance_change(self, shared: Shared) -> lambda_.Function:
@@ -174,7 +203,7 @@ class ZonalRi(Construct):
                 max_receive_count=backoff.receives_to_outlast(tuning.lag_seconds + MAX_SKEW / 1000),
             ),
         )
-        self._rule("InstanceChanges", patterns.INSTANCE_CHANGE).add_target(targets.SqsQueue(queue))
+        _deliver(self._rule("InstanceChanges", patterns.INSTANCE_CHANGE), queue)
         # No batching window, which can hold an event for 20 s. Few writers, to spare EC2's shared throttle.
         function.add_event_source(
             sources.SqsEventSource(queue, batch_size=10, max_concurrency=2, report_batch_item_failures=True)
@@ -191,11 +220,9 @@ class ZonalRi(Construct):
                 "status-details": {"status": ["CREATE_COMPLETE", "UPDATE_COMPLETE"]},
             },
         }
-        for rule in (
-            events.Rule(self, "EveryMinute", schedule=events.Schedule.rate(Duration.minutes(1))),
-            self._rule("RiCalls", patterns.RI_CALL),
-            self._rule("Deployed", deployed),
-        ):
+        every_minute = events.Rule(self, "EveryMinute", schedule=events.Schedule.rate(Duration.minutes(1)))
+        self._rules.append(every_minute)
+        for rule in (every_minute, self._rule("RiCalls", patterns.RI_CALL), self._rule("Deployed", deployed)):
             rule.add_target(targets.LambdaFunction(sweep))
         # The next minute's sweep is the retry.
         sweep.configure_async_invoke(retry_attempts=0, max_event_age=Duration.minutes(1))
@@ -204,7 +231,9 @@ class ZonalRi(Construct):
         """A bus can also carry events forwarded from other accounts and Regions."""
         fields = {key.replace("-", "_"): value for key, value in pattern.items()}
         here = events.EventPattern(account=[Aws.ACCOUNT_ID], region=[Aws.REGION], **fields)  # type: ignore[arg-type]
-        return events.Rule(self, name, event_pattern=here)
+        rule = events.Rule(self, name, event_pattern=here)
+        self._rules.append(rule)
+        return rule
 
     def _allow(self, action: str, *partitions: str) -> iam.PolicyStatement:
         keys = {"dynamodb:LeadingKeys": list(partitions)}
@@ -223,6 +252,9 @@ class ZonalRi(Construct):
             )
         return statements
 
+    def _to_plan(self) -> list[iam.PolicyStatement]:
+        return [*self._to_read(), iam.PolicyStatement(actions=_PLANNING_ACTIONS, resources=["*"])]
+
     def _to_claim(self) -> list[iam.PolicyStatement]:
         return [*self._to_read(), self._allow("dynamodb:UpdateItem", items.PUBLIC, items.MARKS)]
 
@@ -230,6 +262,50 @@ class ZonalRi(Construct):
         self, name: str, description: str, statements: list[iam.PolicyStatement]
     ) -> iam.ManagedPolicy:
         return iam.ManagedPolicy(self, name, description=description, statements=statements)
+
+
+@jsii.implements(events.IRuleTarget)
+class _QueueTarget:
+    """It grants nothing. CDK's own target would open an encrypted queue to the rules of every account."""
+
+    def __init__(self, queue: sqs.Queue) -> None:
+        self._queue = queue
+
+    def bind(self, rule: object, id: str | None = None) -> events.RuleTargetConfig:
+        return events.RuleTargetConfig(arn=self._queue.queue_arn, target_resource=self._queue)
+
+
+def _deliver(rule: events.Rule, queue: sqs.Queue) -> None:
+    """Send the rule's events to the queue, and let no other rule do so."""
+    rule.add_target(_QueueTarget(queue))
+    eventbridge = iam.ServicePrincipal("events.amazonaws.com")
+    queue.add_to_resource_policy(
+        iam.PolicyStatement(
+            principals=[eventbridge],
+            actions=["sqs:SendMessage"],
+            resources=[queue.queue_arn],
+            conditions={"ArnEquals": {"aws:SourceArn": rule.rule_arn}},
+        )
+    )
+    if key := queue.encryption_master_key:
+        # The key cannot name the rule, which depends on the queue, which depends on the key.
+        key.add_to_resource_policy(
+            iam.PolicyStatement(
+                principals=[eventbridge],
+                actions=["kms:Decrypt", "kms:GenerateDataKey*"],
+                resources=["*"],
+                conditions={"StringEquals": {"aws:SourceAccount": Aws.ACCOUNT_ID}},
+            )
+        )
+
+
+def _acknowledge_listing(policy: iam.ManagedPolicy) -> None:
+    Validations.of(policy).acknowledge(
+        Acknowledgment(
+            id="AwsSolutions-IAM5[Resource::*]",
+            reason="These actions list a whole account or the price list, so no resource can be named.",
+        )
+    )
 
 
 def _grant(grantee: iam.IGrantable, statements: list[iam.PolicyStatement]) -> iam.Grant:
@@ -243,7 +319,7 @@ def _grant(grantee: iam.IGrantable, statements: list[iam.PolicyStatement]) -> ia
 
 
 def _let_logs_use(key: kms.IKey) -> None:
-    """CDK adds what SQS and EventBridge need, but not this. An imported key's policy is left as it is."""
+    """CDK adds what SQS needs, but not this. An imported key's policy is left as it is."""
     our_groups = f"arn:{Aws.PARTITION}:logs:{Aws.REGION}:{Aws.ACCOUNT_ID}:log-group:*"
     key.add_to_resource_policy(
         iam.PolicyStatement(

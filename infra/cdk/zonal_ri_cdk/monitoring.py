@@ -1,8 +1,11 @@
 """Alarms and a dashboard. docs/runbook.md has a section for each alarm."""
 
+from collections.abc import Sequence
+
 from aws_cdk import Duration
 from aws_cdk import aws_cloudwatch as cloudwatch
 from aws_cdk import aws_cloudwatch_actions as actions
+from aws_cdk import aws_events as events
 from aws_cdk import aws_lambda as lambda_
 from aws_cdk import aws_sns as sns
 from aws_cdk import aws_sqs as sqs
@@ -35,6 +38,7 @@ class Monitoring(Construct):
         instance_change: lambda_.Function,
         queue: sqs.Queue,
         dead_letters: sqs.Queue,
+        rules: Sequence[events.Rule],
         max_age_seconds: int,
         topic: sns.ITopic | None,
         dashboard: bool,
@@ -66,6 +70,7 @@ class Monitoring(Construct):
                 anomalies,
                 "A sweep left out or repaired something damaged, or saw a wrong clock. Its log says what.",
             ),
+            *map(self._delivery_alarm, rules),
         ]
         if topic:
             notify = actions.SnsAction(topic)
@@ -134,6 +139,17 @@ class Monitoring(Construct):
             "The function raised, timed out or ran out of memory. Only the first of these logs an ERROR.",
             periods=2,
         )
+
+    def _delivery_alarm(self, rule: events.Rule) -> cloudwatch.Alarm:
+        given_up = cloudwatch.Metric(
+            namespace="AWS/Events",
+            metric_name="FailedInvocations",
+            dimensions_map={"RuleName": rule.rule_name},
+            statistic="Sum",
+            period=FIVE_MINUTES,
+        )
+        description = "EventBridge could not deliver an event of this rule, and dropped it."
+        return self._alarm_on_any(f"{rule.node.id}Undelivered", given_up, description)
 
     def _alarm_on_any(
         self, name: str, metric: cloudwatch.Metric, description: str, periods: int = 1

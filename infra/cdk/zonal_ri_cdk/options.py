@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from aws_cdk import App
 from pydantic import BaseModel, Field, field_validator
 
-from zonal_ri.inventory.records import validated
+from zonal_ri.inventory.validation import validated
 
 RETENTION = {
     1: "ONE_DAY",
@@ -38,7 +38,7 @@ class Options(Tuning, frozen=True):
     permissions_boundary_arn: str | None = Field(None, pattern=r"^arn:[\w-]+:iam::(\d{12}|aws):policy/\S+$")
     kms_key_arn: str | None = Field(None, pattern=r"^arn:[\w-]+:kms:[\w-]+:\d{12}:key/[\w-]+$")
     log_retention_days: int = 30
-    tags: dict[_TagKey, _TagValue] = {}
+    tags: dict[_TagKey, _TagValue] = Field({}, max_length=50)  # the most that AWS puts on a resource
     dashboard: bool = True
 
     @field_validator("log_retention_days")

@@ -11,10 +11,12 @@ from aws_cdk import App, BootstraplessSynthesizer, CfnParameter
 from aws_cdk import aws_lambda as lambda_
 
 from zonal_ri.errors import InputError
-from zonal_ri.inventory.records import validated
+from zonal_ri.inventory.validation import validated
 from zonal_ri_cdk import bundle
 from zonal_ri_cdk.options import Options
 from zonal_ri_cdk.stack import empty_stack, fill
+
+MOST_INLINE_BYTES = 51_200  # CloudFormation reads a larger template only from S3
 
 _AS_IN_CDK_JSON = {"@aws-cdk/aws-iam:minimizePolicies": True}
 _READABLE_FILE = 0o100644 << 16  # Lambda runs as another user
@@ -33,9 +35,11 @@ def write_package(
 
     progress("Building the Lambdas' code")
     built = bundle.build(options.architecture)
+    # Every resource repeats the tags, and indenting would double the size.
+    text = json.dumps(template(options), separators=(",", ":")) + "\n"
     # Both are written aside first, so that a failure leaves an earlier pair as it was.
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        Path(scratch, "template.json").write_text(json.dumps(template(options), indent=1) + "\n")
+        Path(scratch, "template.json").write_text(text)
         _zip(built, Path(scratch, "lambda.zip"))
         for name in ("template.json", "lambda.zip"):
             Path(scratch, name).replace(folder / name)
