@@ -1,23 +1,30 @@
 """Where the Organization comes from, folders of exports or live AWS, and which account in it is home."""
 
+import logging
+import math
 import os
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 
+from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.explain import Omission
+from zonal_ri.accounting.not_seen import Kind, NotSeen, none_seen
 from zonal_ri.accounting.organization import UNNAMED, Organization, Product
 from zonal_ri.catalog import choosing, download
 from zonal_ri.catalog.catalog import on_demand_prices
 from zonal_ri.documents import home
-from zonal_ri.documents.exports import Exports
-from zonal_ri.documents.folders import INSTANCES, Folders
-from zonal_ri.errors import InputError
+from zonal_ri.documents.exports import Exports, load
+from zonal_ri.documents.folders import INSTANCES, RIS, Folders
+from zonal_ri.errors import AwsError, InputError
 from zonal_ri.inventory import live_organization
-from zonal_ri.inventory.commitment_records import CAPACITY_RESERVATIONS, PLANS, RATES
+from zonal_ri.inventory.commitment_records import ACCOUNTS, CAPACITY_RESERVATIONS, PLANS, RATES
+from zonal_ri.inventory.live_access import Siblings
 from zonal_ri.inventory.organization import AccountDocuments, assemble
 from zonal_ri.settings import read_settings
+
+_log = logging.getLogger("zonal_ri")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +35,11 @@ class CommitmentOptions:
     not_sharing: frozenset[str] = frozenset()
     compute_plans_elsewhere: float | None = None
     account: str | None = None
+    own_by_default: bool = False  # read it with no flag too, and go on without what cannot be read
+
+    def __post_init__(self) -> None:
+        if not 0 <= (self.compute_plans_elsewhere or 0) < math.inf:
+            raise InputError("--compute-plans-elsewhere must be 0 or more, in USD an hour")
 
     @property
     def live_flag(self) -> str | None:
@@ -40,6 +52,13 @@ class CommitmentOptions:
 
 
 NO_OPTIONS = CommitmentOptions()
+_NO_SIBLINGS = Siblings()
+_LISTING_OF = {
+    Kind.SAVINGS_PLANS: PLANS,
+    Kind.REGIONAL_RIS: RIS,
+    Kind.CAPACITY_RESERVATIONS: CAPACITY_RESERVATIONS,
+}
+_ADD_EXPORTS = "add their exports, as docs/bill.md shows"
 
 
 @dataclass(frozen=True)
@@ -50,13 +69,14 @@ class Reading:
     unread: Sequence[Omission]
     now: datetime
     caller: str | None = None  # None for files
+    left_out: Siblings = _NO_SIBLINGS
 
     @property
     def live(self) -> bool:
         return self.caller is not None
 
     def names(self, account: str) -> bool:
-        is_read = any(each.id == account for each in self.accounts)
+        is_read = account in self.left_out.ids or any(each.id == account for each in self.accounts)
         return is_read or any(account in omission.name for omission in self.unread)
 
 
@@ -108,6 +128,53 @@ class Organizations:
                     raise InputError(f"{flag} {account}: {self._no_such_account()}")
         self.last = reading
         return reading
+
+    def commitments(self, instance_ids: Collection[str] = ()) -> Commitments:
+        """What a plan is priced by. The ids are of a cluster's nodes, and tell which account it is in."""
+        if self.in_files and not self.folders.has_other_commitments:
+            return Commitments.none(self._not_in_files())
+        if self.in_files or self.options.live_flag:
+            reading = self.read()
+            return Commitments(
+                self.organization(reading), self.home(instance_ids), not_seen=self.not_seen(reading)
+            )
+        if not self.options.own_by_default:
+            return Commitments.none(none_seen("add --commitments or --organization"))
+        try:
+            return self._own_as_far_as_readable()
+        except AwsError as error:
+            return Commitments.none(none_seen(str(error), may_exist=True))
+
+    def not_seen(self, reading: Reading) -> tuple[NotSeen, ...]:
+        """The kinds that nobody tried to read. What was tried and failed is in `reading.unread`."""
+        if not reading.live:
+            return self._not_in_files()
+        siblings = reading.left_out
+        not_sharing = self.options.not_sharing
+        if reading.caller in not_sharing or (siblings.complete and not_sharing.issuperset(siblings.ids)):
+            return ()
+        remedy = f"add --organization, or --no-sharing {reading.caller} if this account shares no discounts"
+        return (NotSeen(Kind.OTHER_ACCOUNTS, siblings.failure or remedy, may_exist=True),)
+
+    def _own_as_far_as_readable(self) -> Commitments:
+        """A missing right stops no plan, but puts in doubt whatever it would have shown."""
+        reading = self.read()
+        organization = self.organization(reading)
+        doubts = []
+        if organization.unread:
+            remedy = "; ".join(dict.fromkeys(omission.reason for omission in organization.unread))
+            doubts = [NotSeen(kind, remedy, may_exist=True) for kind in _missing_from(reading)]
+        return Commitments(
+            replace(organization, unread=()), str(reading.caller), not_seen=(*doubts, *self.not_seen(reading))
+        )
+
+    def _not_in_files(self) -> tuple[NotSeen, ...]:
+        """An empty listing shows that the user has looked. A plan can be in any account's folder."""
+        kinds = [kind for kind, listing in _LISTING_OF.items() if not self._exports.has(listing)]
+        keeps_to_itself = self.folders.only_id in self.options.not_sharing
+        if not (self._exports.has(ACCOUNTS) or self.folders.has_several_accounts or keeps_to_itself):
+            kinds.append(Kind.OTHER_ACCOUNTS)
+        return tuple(NotSeen(kind, _ADD_EXPORTS) for kind in kinds)
 
     def organization(self, reading: Reading) -> Organization:
         lag = read_settings(os.environ).lag
@@ -180,7 +247,7 @@ class Organizations:
         found = live_organization.read_accounts(
             self._region, organization=options.organization, role=options.role, now=now, progress=self._note
         )
-        return Reading(found.accounts, found.unread, now, found.caller)
+        return Reading(found.accounts, found.unread, now, found.caller, found.left_out)
 
     def _prices(self, organization: Organization) -> dict[Product, float]:
         regions = {account.region for account in organization.accounts if account.region}
@@ -206,3 +273,44 @@ class Organizations:
     def _warn(self, lines: Iterable[str]) -> None:
         for line in dict.fromkeys(lines):
             self._note(f"warning: {line}")
+
+
+def _missing_from(reading: Reading) -> list[Kind]:
+    """The kinds that a faulty reading of one account may lack. An odd record could be of any kind."""
+    failed = [
+        kind
+        for kind in (Kind.SAVINGS_PLANS, Kind.CAPACITY_RESERVATIONS)
+        for account in reading.accounts
+        if not account.has(_LISTING_OF[kind])
+    ]
+    return failed or list(_LISTING_OF)
+
+
+def read_commitments(
+    *paths: str | os.PathLike[str],
+    region: str | None = None,
+    organization: bool = False,
+    role: str | None = None,
+    no_sharing: Iterable[str] = (),
+    compute_plans_elsewhere: float | None = None,
+    account: str | None = None,
+    now: datetime | None = None,
+) -> Commitments:
+    """For `place` and `consolidate`: from exports or, with no path, from AWS.
+
+    The keywords are the commands' flags, and `now` is the clock for files.
+    """
+    options = CommitmentOptions(
+        organization=organization,
+        role=role,
+        own=not paths,
+        not_sharing=frozenset([no_sharing] if isinstance(no_sharing, str) else no_sharing),
+        compute_plans_elsewhere=compute_plans_elsewhere,
+        account=account,
+    )
+    reader = Organizations(
+        load(map(str, paths)), options, region=region, now=now or datetime.now(UTC), note=_log.info
+    )
+    if paths and not reader.in_files:
+        raise InputError("the files hold no RIs, Savings Plans or Capacity Reservations")
+    return reader.commitments()

@@ -20,7 +20,6 @@ from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.documents import exports
 from zonal_ri.documents.regions import regions_in
 from zonal_ri.errors import InputError, ZonalRiError
-from zonal_ri.inventory.commitment_records import PLANS
 from zonal_ri.inventory.ec2 import Ec2
 from zonal_ri.inventory.listings import Listings
 from zonal_ri.kube.manifests import Manifests
@@ -67,25 +66,13 @@ class Sources:
         """Whether a plan must be priced by `organization`, since the pools alone do not tell the bill."""
         return self.organizations.reads_accounts or self.organizations.folders.has_other_commitments
 
-    def say_what_was_not_considered(self) -> None:
-        """An empty listing of plans shows that the user has looked."""
-        if not (self.has_other_commitments or self.exports.has(PLANS)):
-            remedy = "add their exports" if self.offline else "add --commitments or --organization"
-            self._warn([f"Savings Plans, regional RIs and other accounts were not considered: {remedy}"])
-
     def organization(self) -> Organization:
         """With its prices. From the files if they hold commitments, and else from AWS, afresh each time."""
         return self.organizations.organization(self.organizations.read())
 
-    def commitments(self, instance_ids: Collection[str] = ()) -> Commitments | None:
-        """What a plan is priced by, or None if the pools are all that is known.
-
-        The ids are of a live cluster's nodes, and tell which account it is in. So ask for this before
-        the pools or the catalog.
-        """
-        if not self.has_other_commitments:
-            return None
-        return Commitments(self.organization(), self.organizations.home(instance_ids))
+    def commitments(self, instance_ids: Collection[str] = ()) -> Commitments:
+        """The ids tell which account a cluster is in. So ask for this before the pools or the catalog."""
+        return self.organizations.commitments(instance_ids)
 
     def own_account(self) -> str | None:
         """The id of the only account that is read. It is a label, so a failure to learn it stops nothing."""

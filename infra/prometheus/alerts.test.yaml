@@ -117,3 +117,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations: {summary: "Idle slots could take paid nodes' pods, and save $1.052 an hour."}
+  - name: moves wait for half an hour
+    interval: 1m
+    input_series:
+      - {series: zonal_ri_refill_waiting_saving, values: 0.096x40}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: ZonalRiSavingsWaiting}
+      - eval_time: 35m
+        alertname: ZonalRiSavingsWaiting
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Moves that may save $0.096 an hour wait for commitments to be read. sync's log says how.

@@ -16,7 +16,6 @@ from zonal_ri.cli import consolidate, sync
 from zonal_ri.sandbox.account import SIBLING, populate
 from zonal_ri.sandbox.server import TABLE
 
-NOT_CONSIDERED = "Savings Plans, regional RIs and other accounts were not considered"
 CATALOG = {"m5.large": 0.096, "c5.large": 0.085, "c5.4xlarge": 0.68, "c6a.8xlarge": 1.224}
 
 
@@ -46,21 +45,11 @@ def launch(plan):
     return placed["instance_type"], placed["pool_id"], placed["hourly_cost"]
 
 
-def test_with_zonal_ris_alone_one_line_says_what_was_not_considered(cli, folders):
-    manifests, instances = two_c5()
-    given = folders(*manifests, web(), ann=account(ANN, instances))
-    for command in ("place", "consolidate"):
-        assert cli(command, *given).err.count(NOT_CONSIDERED) == 1
-        assert NOT_CONSIDERED not in cli(command, *given, plans()).err
-    assert cli.json("consolidate", *given)["hourly_saving"] == 0.136
-
-
 def test_a_move_never_idles_a_regional_ri_for_a_saving_on_paper(cli, folders):
     manifests, instances = two_c5()
     given = folders(*manifests, ann=account(ANN, instances, ri(8, "c5.xlarge")), bob=account(BOB))
     result = cli("consolidate", *given, "-o", "json")
     assert (result.json["moves"], result.json["hourly_cost_before"]) == ([], 0)
-    assert NOT_CONSIDERED not in result.err
 
 
 def test_a_move_must_save_whatever_else_uses_a_compute_plan(cli, folders):

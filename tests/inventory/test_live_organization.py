@@ -72,7 +72,12 @@ def test_without_flags_only_the_callers_account_is_read(world, sibling, calls):
     assert [(a.id, a.region, [i.id for i in a.instances]) for a in found.accounts] == [
         (ACCOUNT, REGION, [stopped])
     ]
-    assert {action for _, action, _ in calls} == {"get_caller_identity", "describe_savings_plans"}
+    assert {action for _, action, _ in calls} == {
+        "get_caller_identity",
+        "describe_savings_plans",
+        "describe_organization",
+        "list_accounts",
+    }
 
 
 def test_every_page_of_every_listing_is_read(world, sibling):

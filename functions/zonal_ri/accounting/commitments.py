@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Self
 
 from zonal_ri.accounting.instances import Instance
-from zonal_ri.accounting.organization import Organization
+from zonal_ri.accounting.not_seen import NotSeen, none_seen
+from zonal_ri.accounting.organization import UNNAMED, Organization
 from zonal_ri.accounting.pools import PoolKey
 
 
@@ -17,6 +18,29 @@ class Commitments:
     account: str
     # The account's On-Demand instances that have been launched since the listing, less those that have ended.
     changes: Counter[PoolKey] = field(default_factory=Counter)
+    not_seen: tuple[NotSeen, ...] = ()
+
+    @classmethod
+    def none(cls, not_seen: Iterable[NotSeen] = ()) -> Self:
+        """For a plan that knows only the pools' Zonal RIs."""
+        return cls(Organization(accounts=()), UNNAMED, not_seen=tuple(not_seen))
+
+    @property
+    def doubts(self) -> tuple[NotSeen, ...]:
+        """What may bear on the bill, and was not read."""
+        return tuple(each for each in self.not_seen if each.may_exist)
+
+    @cached_property
+    def reach_beyond_the_pools(self) -> bool:
+        """Whether anything but the account's own Zonal RIs bears on its bill."""
+        known = self.organization
+        return bool(
+            known.plans
+            or known.capacity_reservations
+            or known.unread
+            or any(account.id != self.account for account in known.accounts)
+            or any(not ri.zonal for account in known.accounts for ri in account.ris)
+        )
 
     def replacing(self, was: Iterable[PoolKey], now: Iterable[PoolKey]) -> Self:
         """For when the listing is minutes old, and we know better what has become of some instances."""
@@ -49,3 +73,6 @@ class Commitments:
     @cached_property
     def _by_id(self) -> dict[str, Instance]:
         return {instance.id: instance for instance in self._own_instances}
+
+
+NOT_GIVEN = Commitments.none(none_seen("pass commitments=read_commitments(...)"))

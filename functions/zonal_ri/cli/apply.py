@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from zonal_ri.accounting.commitments import Commitments
+from zonal_ri.accounting.not_seen import in_words, why_waiting
 from zonal_ri.cli.ending import FAILED
 from zonal_ri.cli.options import Format
 from zonal_ri.cli.output import hourly, note, per_hour_and_month, print_json, say, warn
@@ -51,6 +52,8 @@ def apply_plan(
 ) -> None:
     def approve(plan: Plan) -> bool:
         warn(plan.warnings)
+        waiting = plan.hourly_saving_waiting
+        warn([why_waiting(waiting, plan.not_seen)] if waiting else in_words(plan.not_seen))
         if output is Format.TABLE:
             print_plan(plan)
             flush_results()
@@ -59,9 +62,8 @@ def apply_plan(
     read_commitments = _commitments_reader(kube, sources)
     if sources.offline:
         warn(["the RIs come from files, so a slot that has been taken since will look free"])
-    elif sources.has_other_commitments and not sources.table:
+    elif sources.organizations.last and not sources.table:
         warn(["with no ledger the RIs are counted once, so a slot that is taken later will look free"])
-    sources.say_what_was_not_considered()
     lease = Lease(kube, MOVES)
     session = Session(
         kube=kube,
@@ -84,10 +86,8 @@ def apply_plan(
         raise typer.Exit(FAILED)
 
 
-def _commitments_reader(kube: "Kube", sources: Sources) -> Callable[[], Commitments | None]:
+def _commitments_reader(kube: "Kube", sources: Sources) -> Callable[[], Commitments]:
     """Reads once now, since that settles whose pools and catalog are used. Only AWS is read again."""
-    if not sources.has_other_commitments:
-        return lambda: None
     instance_ids = node_instance_ids(kube.export("Node"))
     first = sources.commitments(instance_ids)
     if sources.organizations.in_files:

@@ -1,9 +1,10 @@
 from collections.abc import Sequence
 
+from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import At, Files, Format, Output, Region
-from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, print_table, say, say_wrapped
+from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, print_table, say, say_wrapped, warn
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 from zonal_ri.pricing.statement import Statement, Use
 
@@ -17,7 +18,11 @@ def bill(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what is paid On-Demand, and each commitment's use."""
-    organization = open_sources(files, at=at, region=region, commitments=commitments).organization()
+    organizations = open_sources(files, at=at, region=region, commitments=commitments).organizations
+    reading = organizations.read()
+    organization = organizations.organization(reading)
+    not_seen = organizations.not_seen(reading)
+    warn(in_words(not_seen))
     statement = Statement.of(organization)
     uses = [use for use in statement.commitments if commitments.account in (None, use.account)]
     idle_costs = [use.idle_hourly_cost for use in uses if use.idle_hourly_cost is not None]
@@ -30,6 +35,7 @@ def bill(
                 "on_demand_hourly_cost_if_compute_plans_are_full": statement.if_compute_plans_are_full,
                 "idle_hourly_cost": idle_cost if all_known else None,
                 "why_unknown": statement.why_unknown,
+                "not_seen": not_seen,
                 "commitments": uses,
                 "skipped": [{"id": each.name, "reason": each.reason} for each in organization.not_in_force],
             }

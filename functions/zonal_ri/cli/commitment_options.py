@@ -1,14 +1,12 @@
 """The flags that say which commitments, and whose, a command reads."""
 
 import inspect
-import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
 
 import typer
 
-from zonal_ri.errors import InputError
 from zonal_ri.inventory.commitment_records import account_id
 from zonal_ri.inventory.listings import naming
 from zonal_ri.organizations import CommitmentOptions
@@ -63,8 +61,6 @@ def _commitment_flags(
         str | None, typer.Option(metavar="ID", help="Which account to plan for or show, of several.")
     ] = None,
 ) -> CommitmentOptions:
-    if compute_plans_elsewhere is not None and not 0 <= compute_plans_elsewhere < math.inf:
-        raise InputError("--compute-plans-elsewhere must be 0 or more, in USD an hour")
     not_sharing = [each for listed in no_sharing or () for each in listed.split(",")]
     return CommitmentOptions(
         organization=organization,

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.cli.apply import apply_plan, check_apply_options
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_cluster, open_sources
@@ -29,6 +30,7 @@ from zonal_ri.errors import InputError
 from zonal_ri.kube.cluster import KINDS
 from zonal_ri.ledger.supply import require_supply
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
+from zonal_ri.sources import Sources
 
 
 @with_commitments
@@ -74,6 +76,8 @@ def consolidate(
         unattended=yes,
     )
     sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
+    if _is_live(sources):
+        sources.organizations.options = replace(commitments, own_by_default=True)
     if apply:
         patience = read_duration("--timeout", timeout)
         check_apply_options(sources, at=at, yes=yes, timeout=patience, output=output)
@@ -97,7 +101,7 @@ def consolidate(
     warn_of_idle_globs(only_pools, supply.snapshot.offerings)
     plan = planner.make_plan(cluster, catalog, supply, settings, sources.now)
     warn(plan.warnings)
-    sources.say_what_was_not_considered()
+    warn(in_words(plan.not_seen))
     if output is Format.JSON:
         print_json(plan)
     else:
@@ -107,3 +111,9 @@ def consolidate(
                 "The plan shows that a fit exists. kube-scheduler may choose another: it will not follow "
                 "the plan unaided, so a drain by hand can leave pods Pending. --apply steers each pod."
             )
+
+
+def _is_live(sources: Sources) -> bool:
+    """Whether the plan is of the AWS account at hand, and not of whatever the files describe."""
+    files = sources.exports
+    return bool(sources.table) or not (files.has("Node") or files.has("InstanceTypes"))

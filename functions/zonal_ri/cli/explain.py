@@ -8,6 +8,7 @@ import typer
 from zonal_ri.accounting import explain as accounting
 from zonal_ri.accounting.explain import Detail, Explanation
 from zonal_ri.accounting.instances import Instance
+from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.cli.commitment_options import with_commitments
@@ -130,7 +131,7 @@ def _billed(sources: Sources, subject: str, counted: Explanation | None) -> Expl
     may_be_live_commitment = not (counted or sources.organizations.in_files or subject.startswith("i-"))
     if not (sources.has_other_commitments or may_be_live_commitment):
         if counted and counted.kind in ("instance", "ri"):
-            sources.say_what_was_not_considered()
+            warn(in_words(sources.commitments().not_seen))
         return None
     try:
         organization = sources.organizations.organization(sources.organizations.latest())

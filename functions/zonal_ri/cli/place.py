@@ -5,6 +5,7 @@ import typer
 
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.explain import Omission
+from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.accounting.organization import UNNAMED, Organization
 from zonal_ri.accounting.pools import ON_DEMAND
 from zonal_ri.cli.commitment_options import with_commitments
@@ -58,7 +59,7 @@ def place(
     if not manifests.node_claims:
         warn(["the files hold no NodeClaim"])
     fences = Fences(only_pools, min_fill)
-    priced_by = _commitments_or_none(sources)
+    priced_by = _commitments(sources)
     catalog = sources.catalog()
     pools = sources.pools()
     warn_of_idle_globs(only_pools, pools)
@@ -79,10 +80,10 @@ def place(
         else:
             print_plan(plan)
         flush_results()  # inside the block, because nobody can use or release a claim that they never saw
-    sources.say_what_was_not_considered()
+    warn(in_words(plan.not_seen))
 
 
-def _commitments_or_none(sources: Sources) -> Commitments | None:
+def _commitments(sources: Sources) -> Commitments:
     """A launch may go on when AWS cannot be read. It is then placed by the Zonal RIs, at an unknown cost."""
     try:
         return sources.commitments()

@@ -6,6 +6,7 @@ import typer
 import yaml
 
 from zonal_ri.accounting.offerings import UNREAD
+from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import (
     At,
@@ -18,9 +19,11 @@ from zonal_ri.cli.options import (
 )
 from zonal_ri.cli.output import print_json, warn
 from zonal_ri.errors import InputError, UnavailableError
+from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.render import Inputs, Renderer
+from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 
 
 class ManifestFormat(StrEnum):
@@ -28,24 +31,31 @@ class ManifestFormat(StrEnum):
     JSON = "json"
 
 
+@with_commitments
 def render(
     cluster: Cluster,
     files: Files = None,
     overlays: Overlays = False,
     verbose: Verbose = False,
+    commitments: CommitmentOptions = NO_OPTIONS,
     table: TableName = None,
     at: At = None,
     region: Region = None,
     output: Annotated[ManifestFormat, typer.Option("--output", "-o")] = ManifestFormat.YAML,
 ) -> None:
     """Print a capped NodePool for each opted-in NodePool and each pool that it can use."""
-    sources = open_sources(files, table=table, at=at, region=region)
+    sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
     objects = Objects.from_exports(sources.exports)
     if not (objects.originals or objects.generated):
         raise InputError(
             "no NodePool was given: pass -f, with the output of "
             "kubectl get nodepools,nodeclaims,ec2nodeclasses,daemonsets -A -o json"
         )
+    priced_by = sources.commitments()
+    catalog = sources.catalog(prices=priced_by.reach_beyond_the_pools)
+    known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster)
+    if known.failure:
+        warn([known.failure])
     outage = []
     try:
         snapshot = sources.snapshot()
@@ -61,7 +71,8 @@ def render(
         cluster=cluster,
         objects=objects,
         snapshot=snapshot,
-        catalog=sources.catalog(prices=False),
+        catalog=catalog,
+        known=known,
         overlays=overlays,
         every_node_claim=bool(outage),
     )

@@ -1,11 +1,10 @@
-from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from threading import Event
 from typing import Annotated
 
 import typer
 
-from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.cli.commitment_options import with_commitments
@@ -34,12 +33,11 @@ from zonal_ri.cli.options import (
 from zonal_ri.cli.sync_report import finish
 from zonal_ri.documents.home import node_instance_ids
 from zonal_ri.errors import InputError
-from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
+from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.sync import Refill, Report, Syncer
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
-from zonal_ri.pricing.outside import UnknownBillError
 from zonal_ri.service.catalog import LatestCatalog
 from zonal_ri.service.commitments import LatestCommitments
 from zonal_ri.service.process import run_until_stopped
@@ -81,6 +79,7 @@ def sync(
     output: Output = Format.TABLE,
 ) -> None:
     """Keep the capped NodePools current in a cluster, and serve the metrics."""
+    commitments = replace(commitments, own_by_default=True)
     sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
     ledger = sources.snapshot if sources.offline else sources.ledger.snapshot
     if sources.offline and not (once or dry_run):
@@ -102,16 +101,14 @@ def sync(
     kube = open_cluster(kubeconfig, context)
     if once:
         syncer = Syncer(kube, _now, duration, dry_run=dry_run)
-        has_others = sources.has_other_commitments
-        priced_by = sources.commitments(node_instance_ids(kube.export("NodeClaim"))) if has_others else None
-        catalog = sources.catalog(prices=refill or has_others)
-        known = _known_once(priced_by, catalog, cluster)
+        priced_by = sources.commitments(node_instance_ids(kube.export("NodeClaim")))
+        catalog = sources.catalog(prices=refill or priced_by.reach_beyond_the_pools)
+        known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster)
         report = syncer.sync(cluster, catalog, ledger, overlays=overlays, known=known)
-        if known.failure:
-            report.errors.append(known.failure)
         if refill and not report.errors:
             _add_refills(report, Refiller(kube, _now, refill_settings), catalog, ledger(), known)
-        sources.say_what_was_not_considered()
+        if known.failure:
+            report.errors.append(known.failure)
         if not verbose:
             report.notes = summarized(report.notes)
         finish(kube, report, dry_run, output)
@@ -135,9 +132,11 @@ def sync(
             refill=refill_settings,
             verbose=verbose,
         )
-        sources.say_what_was_not_considered()
-        known = _following(reopen, catalog, cluster, stop) if sources.has_other_commitments else None
-        controller = Controller(kube, ledger, catalog, _now, options, known or (lambda: NOT_CONSIDERED))
+        known = LatestCommitments(
+            lambda: KnownCommitments.of(reopen().commitments(), catalog(), cluster), _now
+        )
+        known.keep_fresh(stop)
+        controller = Controller(kube, ledger, catalog, _now, options, known)
         metrics = registry(sources, catalog, lambda: controller.syncer.objects.manifests, all_types=all_types)
         metrics.register(controller)
         with serving(metrics, controller.health, host, port):
@@ -152,28 +151,6 @@ def _refill_mode(refill: bool, dry_run: bool) -> Mode:
     return Mode.ON if refill else Mode.OFF
 
 
-def _known_once(commitments: Commitments | None, catalog: Catalog, cluster: str) -> KnownCommitments:
-    """If the bill is unknown, the Zonal RIs' caps are still set, and the others are held."""
-    try:
-        return KnownCommitments.of(commitments, catalog, cluster) if commitments else NOT_CONSIDERED
-    except UnknownBillError as error:
-        return KnownCommitments(failure=str(error), expired=True)
-
-
-def _following(
-    reopen: Callable[[], Sources], catalog: Callable[[], Catalog], cluster: str, stop: Event
-) -> LatestCommitments:
-    def read() -> KnownCommitments:
-        commitments = reopen().commitments()
-        if commitments is None:
-            raise InputError("the files no longer hold any commitment but Zonal RIs")
-        return KnownCommitments.of(commitments, catalog(), cluster)
-
-    latest = LatestCommitments(read, _now)
-    latest.keep_fresh(stop)
-    return latest
-
-
 def _add_refills(
     report: Report, refiller: Refiller, catalog: Catalog, snapshot: Snapshot, known: KnownCommitments
 ) -> None:
@@ -181,6 +158,7 @@ def _add_refills(
         report.notes.append("refills are worked out on the NodePools as they are, before the changes shown")
     refiller.step(catalog, snapshot, known)
     report.notes += refiller.outlook.notes
+    report.hourly_saving_waiting = refiller.outlook.hourly_saving_waiting
     for move in refiller.outlook.possible:
         report.refills.append(Refill(move.node, dict(move.slots), move.evictions, move.hourly_saving))
 

@@ -37,6 +37,8 @@ def finish(kube: "Kube", report: Report, dry_run: bool, output: Format) -> None:
                 "changes": report.changes,
                 "remaining": report.remaining,
                 "refills": report.refills,
+                "hourly_saving_waiting": report.hourly_saving_waiting,
+                "not_seen": report.not_seen,
                 "errors": report.errors,
             }
         )

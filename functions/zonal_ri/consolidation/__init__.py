@@ -3,5 +3,6 @@
 from zonal_ri.consolidation.plan import Launch, Move, Plan, Settings
 from zonal_ri.consolidation.planner import consolidate
 from zonal_ri.kube.cluster import Cluster
+from zonal_ri.organizations import read_commitments
 
-__all__ = ["Cluster", "Launch", "Move", "Plan", "Settings", "consolidate"]
+__all__ = ["Cluster", "Launch", "Move", "Plan", "Settings", "consolidate", "read_commitments"]

@@ -27,6 +27,7 @@ from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.tariff import MICROS
+from zonal_ri.pricing.worst_case import may_raise
 
 # Karpenter uses whatever a NodePool allows, so none of the limits that `consolidate` sets itself applies.
 _AS_KARPENTER = Settings(max_nodes=1, allow_spot=True, allow_accelerated=True, unattended=True)
@@ -72,6 +73,9 @@ class DriftModel:
         self._problem = build_problem(
             cluster, self._launches, supply, self._settings, now, for_karpenter=True
         )
+        # `refills` applies the doubts itself, so that it can also say what they hold up.
+        self._doubts = self._problem.doubts
+        self._problem = replace(self._problem, doubts=())
         hosts = self._problem.hosts
         # The pods of a node that is draining will need some of the free room, and we cannot tell which.
         self._leaving = [number for number, node in enumerate(hosts.nodes) if node.leaving]
@@ -93,10 +97,13 @@ class DriftModel:
         """By pool id, why a fence has refused a replacement that would have gone there."""
         return self._problem.gate.held_back
 
-    def refills(self, nodes: Collection[str], spare: Counter[str], least: float) -> Iterator[Replacement]:
+    def refills(
+        self, nodes: Collection[str], spare: Counter[str], least: float, *, trusting: bool = False
+    ) -> Iterator[Replacement]:
         """Replacements that fill some of the `spare` slots, each as if those before it had been made.
 
         The one that saves the most for each disruption comes first. Each saves at least `least`.
+        `trusting` takes it that the commitments which were not read do not exist.
         """
         problem = self._problem
         fleet = Fleet(problem)
@@ -118,11 +125,14 @@ class DriftModel:
                 return
             if node in received_pods or not (replacement := worthwhile(node)):
                 continue
-            yield replacement
             step = replacement.step
+            launch = [problem.hosts.billed_as[host] for host in step.launched_hosts]
+            remove = [problem.hosts.billed_as[node]]
+            if not trusting and may_raise(bill, self._doubts, launch, remove):
+                continue
+            yield replacement
             fleet.apply(step)
-            billed_as = problem.hosts.billed_as
-            bill = bill.after([billed_as[host] for host in step.launched_hosts], [billed_as[node]])
+            bill = bill.after(launch, remove)
             spare -= replacement.slots
             received_pods.update(step.onto)
 

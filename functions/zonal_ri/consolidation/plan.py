@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from zonal_ri.accounting.explain import Omission
+from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.errors import InputError
 from zonal_ri.launches.fences import Fences
 
@@ -108,3 +109,5 @@ class Plan:
     held_back: tuple[
         Omission, ...
     ] = ()  # pools that keep an idle slot, and that a fence closed to some launch
+    not_seen: tuple[NotSeen, ...] = ()  # the kinds of commitment that its costs leave out
+    hourly_saving_waiting: float = 0.0  # what an unattended plan gave up, because those may exist

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
 
+from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.catalog.catalog import Catalog
@@ -12,7 +13,7 @@ from zonal_ri.collector import collector_paused
 from zonal_ri.consolidation.checker import Checker
 from zonal_ri.consolidation.plan import Move, Plan, Settings
 from zonal_ri.consolidation.risks import with_risks
-from zonal_ri.consolidation.search.fleet import Step
+from zonal_ri.consolidation.search.fleet import bill_after
 from zonal_ri.consolidation.search.hosts import node_billed_as
 from zonal_ri.consolidation.search.moves import MoveBuilder
 from zonal_ri.consolidation.search.passes import Search
@@ -39,15 +40,18 @@ def consolidate(
     pools: Ledger | Iterable[Offering] = (),
     settings: Settings | None = None,
     *,
+    commitments: Commitments | None = None,
     now: datetime | None = None,
     stopwatch: Callable[[], float] = time.monotonic,
 ) -> Plan:
     """A checked plan for a cheaper fleet. `now` judges budgets and annotations.
 
     A ledger that cannot be read is an error: without it, the plan would empty nodes that RIs pay for.
+    Without `commitments`, from `read_commitments`, all but the pools' slots is at list price.
     """
     now = now or datetime.now(UTC)
-    return make_plan(cluster, catalog, require_supply(pools), settings or Settings(), now, stopwatch)
+    supply = replace(require_supply(pools), commitments=commitments)
+    return make_plan(cluster, catalog, supply, settings or Settings(), now, stopwatch)
 
 
 @collector_paused()
@@ -75,7 +79,7 @@ def make_plan(
         checker.replay(move)
 
     before = problem.bill
-    after = _bill_after(problem, search.best.steps)
+    after = bill_after(problem, search.best.steps)
     launches.warn(*_warnings(problem, search))
     moved = set[str]().union(*(move.pods for move in moves))
     return Plan(
@@ -93,7 +97,21 @@ def make_plan(
         warnings=tuple(launches.warnings),
         hourly_saving_if_compute_plans_are_full=_saving_if_plans_are_full(before, after),
         held_back=tuple(_held_back(problem, supply, after)),
+        not_seen=(supply.commitments or NOT_GIVEN).not_seen,
+        hourly_saving_waiting=_saving_given_up(problem, after, stopwatch, within_budgets=within_budgets),
     )
+
+
+def _saving_given_up(
+    problem: Problem, after: Bill, stopwatch: Callable[[], float], *, within_budgets: bool
+) -> float:
+    """How much more the plan would save if the commitments that were not read turned out not to matter."""
+    if not problem.doubts:
+        return 0.0
+    trusting = replace(problem, doubts=())
+    search = Search(trusting, stopwatch, within_budgets=within_budgets)
+    search.run()
+    return _rounded(max(0, after.priced_total - bill_after(trusting, search.best.steps).priced_total))
 
 
 def _held_back(problem: Problem, supply: Supply, after: Bill) -> Iterator[Omission]:
@@ -127,16 +145,6 @@ def _with_charges(problem: Problem, launches: LaunchModel, moves: Iterable[Move]
 def _saving_if_plans_are_full(before: Bill, after: Bill) -> float | None:
     savings = before.excesses_over(after) or []
     return _rounded(savings[-1]) if len(savings) > 1 else None
-
-
-def _bill_after(problem: Problem, steps: list[Step]) -> Bill:
-    billed_as = problem.hosts.billed_as
-    removed = []
-    launched = []
-    for step in steps:
-        removed += [billed_as[node] for node in step.remove]
-        launched += [billed_as[host] for host in step.launched_hosts]
-    return problem.bill.after(launch=launched, remove=removed)
 
 
 def _checked_bound(bound: float, after: Bill) -> float | None:

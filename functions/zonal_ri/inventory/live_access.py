@@ -21,6 +21,15 @@ Clients = Callable[[str], Any]
 
 
 @dataclass(frozen=True)
+class Siblings:
+    """The other accounts of the caller's Organization, as far as the caller's own rights show them."""
+
+    ids: tuple[str, ...] = ()
+    complete: bool = True
+    failure: str | None = None
+
+
+@dataclass(frozen=True)
 class Member:
     id: str
     name: str | None = None
@@ -89,6 +98,22 @@ class Access:
                 f"delegated administrator. Run there, or create role {self.role} in the management account "
                 f"({error})"
             ) from error
+
+    def siblings(self) -> Siblings:
+        """It assumes no role. Only the management account can list the others by itself."""
+        organizations = self._client("organizations")
+        try:
+            with aws.calling("organizations:DescribeOrganization"):
+                try:
+                    management = organizations.describe_organization()["Organization"]["MasterAccountId"]
+                except organizations.exceptions.AWSOrganizationsNotInUseException:
+                    return Siblings()
+            if management != self.account:
+                return Siblings((management,), complete=False)
+            others = [member for member in _listed(organizations) if member.id != self.account]
+        except AwsError as error:
+            return Siblings(complete=False, failure=str(error))
+        return Siblings(tuple(member.id for member in others if member.active))
 
     def _client(self, service: str, **keys: str) -> Any:
         with self._lock:  # a session is not thread-safe, though its clients are

@@ -15,7 +15,7 @@ from zonal_ri.errors import AwsError, InputError
 from zonal_ri.inventory import commitment_records as records
 from zonal_ri.inventory.commitment_records import CAPACITY_RESERVATIONS, PLANS
 from zonal_ri.inventory.ec2 import Ec2
-from zonal_ri.inventory.live_access import Access, Member
+from zonal_ri.inventory.live_access import Access, Member, Siblings
 from zonal_ri.inventory.live_plans import PlanRates, Rates, plan_pages
 from zonal_ri.inventory.organization import AccountDocuments, assemble
 from zonal_ri.inventory.parallel import in_parallel
@@ -33,6 +33,7 @@ class Reading:
     caller: str  # the account whose credentials were used
     accounts: Sequence[AccountDocuments]  # those whose instances and RIs were both read
     unread: Sequence[Omission]
+    left_out: Siblings  # the accounts that we were not asked to read
 
 
 def read(
@@ -48,9 +49,8 @@ def read_accounts(
 ) -> Reading:
     """Raises only if the caller is not known, or the accounts cannot be listed."""
     access = Access(region, role)
-    members = (
-        _active_members(access, progress) if organization or role is not None else [Member(access.account)]
-    )
+    every_account = organization or role is not None
+    members = _active_members(access, progress) if every_account else [Member(access.account)]
     visits = [_Visit(member, access, now) for member in members]
     reading = in_parallel(_Visit.read, visits)
     _wait_for(reading, len(visits), f"accounts in {access.region}", progress if len(visits) > 1 else None)
@@ -59,6 +59,7 @@ def read_accounts(
         caller=access.account,
         accounts=[documents for visit in visits if (documents := visit.documents())],
         unread=[omission for visit in visits if (omission := visit.omission())],
+        left_out=Siblings() if every_account else access.siblings(),
     )
 
 

@@ -36,7 +36,7 @@ class AllowanceCaps:
 
     def wanted(self, pairing: Pairing, notes: list[str]) -> Iterator[Manifest]:
         """Any other that exists is to be retired."""
-        paired = {} if self._known.expired else pairing.allowance_pairs
+        paired = {} if self._known.why_allowances_are_held else pairing.allowance_pairs
         for name, pair in paired.items():
             cap = self._cap(name, pair)
             # A large Organization has many full commitments, which would only clutter the cluster.
@@ -59,8 +59,8 @@ class AllowanceCaps:
         original = annotations.get(ORIGINAL, "")
         if CAPPED_AT in annotations:
             return None
-        if self._known.expired and original in pairing.eligible:
-            return "the commitments have not been read lately"
+        if original in pairing.eligible and (doubt := self._known.why_allowances_are_held):
+            return doubt
         return pairing.in_doubt.get(original)
 
     def _held(self, existing: NodePool) -> Manifest:

@@ -13,6 +13,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from zonal_ri.accounting.not_seen import Kind, in_words
 from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering, Snapshot
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.catalog.hardware import Hardware
@@ -85,6 +86,7 @@ class Renderer:
         objects = self._inputs.objects
         wanted = Wanted(notes=[f"{each.reason}; it is set aside" for each in objects.unreadable])
         wanted.notes += [*self._doubts_about_the_name(pairing), *pairing.notes]
+        wanted.notes += in_words(self._inputs.known.commitments.not_seen)
         for name in pairing.conflicts:
             wanted.conflicts[name] = f"NodePool {name} has the name that one of ours needs: rename it"
         for name, pair in pairing.pairs.items():
@@ -96,13 +98,15 @@ class Renderer:
             if name not in pairing.pairs and (doubt := self._why_not_retire(existing, pairing)):
                 self._add(wanted, self._held(existing), self._hardware(existing))
                 wanted.notes.append(held(name, doubt))
+        if self._inputs.overlays and pairing.pairs.keys() - wanted.overlays.keys():
+            wanted.notes.append("no overlay is made while another account may be using the idle slots")
         return retire_the_rest(objects, wanted)
 
     def everything(self) -> tuple[list[Manifest], list[str]]:
         """With the retired that have nodes, for a GitOps tool that deletes whatever is not printed."""
         inputs = self._inputs
         matchmaker = Matchmaker(inputs.objects, inputs.catalog, self._snapshot.offerings)
-        wanted = self.wanted(matchmaker.pairing())
+        wanted = self.wanted(matchmaker.pairing(inputs.known.spare.vcpus))
         nodepools = dict(wanted.nodepools)
         originals = {original.name for original in inputs.objects.originals}
         for name in sorted(self._occupied() - nodepools.keys() - originals):
@@ -217,9 +221,16 @@ class Renderer:
     def _add(self, wanted: Wanted, nodepool: Manifest, hardware: Hardware | None) -> None:
         name = nodepool["metadata"]["name"]
         wanted.nodepools[name] = nodepool
-        if self._inputs.overlays:
+        if self._inputs.overlays and self._may_have_overlay(name):
             vcpus = hardware.vcpus if hardware else 1
             wanted.overlays[name] = generated.overlay(name, vcpus, self._overlay_weight)
+
+    def _may_have_overlay(self, name: str) -> bool:
+        """An overlay has Karpenter move pods into a slot, which raises the bill if the slot is lent."""
+        known = self._inputs.known
+        if known.failure or known.expired:  # one failed read must not rewrite every overlay
+            return any(overlay.name == name for overlay in self._inputs.objects.overlays)
+        return not any(doubt.kind is Kind.OTHER_ACCOUNTS for doubt in known.commitments.doubts)
 
     def _hardware(self, existing: NodePool) -> Hardware | None:
         _, _, rest = existing.metadata.annotations.get(POOL, "").partition("/")

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from threading import Event
 from typing import TYPE_CHECKING
 
+from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.offerings import UNREAD, Snapshot
 from zonal_ri.accounting.times import Clock, iso
 from zonal_ri.catalog.catalog import Catalog
@@ -58,6 +59,8 @@ class Report:
     changes: list[Change] = field(default_factory=list)
     remaining: list[Remnant] = field(default_factory=list)  # retired, and not deleted yet
     refills: list[Refill] = field(default_factory=list)  # that a dry run would make
+    hourly_saving_waiting: float = 0.0  # of those that it would not, until more commitments are read
+    not_seen: tuple[NotSeen, ...] = ()
     conflicts: list[str] = field(default_factory=list)  # the names of NodePools that we may not write
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
@@ -113,7 +116,7 @@ class Syncer:
         overlays: bool,
         known: KnownCommitments = NOT_CONSIDERED,
     ) -> Report:
-        report = Report()
+        report = Report(not_seen=known.for_moves.not_seen)
         inputs = Inputs(
             cluster=cluster,
             snapshot=self._read_ledger(ledger, report),

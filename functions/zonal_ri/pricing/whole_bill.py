@@ -30,7 +30,7 @@ def bill_of(
     """Without `commitments`, only the pools' Zonal RIs are known. Raises UnknownBillError."""
     pools = list(pools)
     plain = Bill.of(catalog, pools, fleet)
-    if commitments is None:
+    if commitments is None or not commitments.reach_beyond_the_pools:
         return plain
     outside = Outside.of(commitments, catalog, pools, _usage(plain, plain.fleet))
     items = cache(lambda instance: _item(instance) if _is_priced_on_demand(plain, instance) else None)

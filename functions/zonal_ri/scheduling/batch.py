@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from zonal_ri.accounting.commitments import Commitments
+from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.explain import Detail, Explanation, Omission
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.pools import SPOT
@@ -46,6 +46,7 @@ class Batch:
         self.pools = _smallest_first(supply.snapshot.offerings, catalog)
         self._launches = LaunchModel(catalog, manifests, self.pools)
         self._launches.warn(*supply.warnings, *supply.damage_warnings)
+        self._not_seen = (commitments or NOT_GIVEN).not_seen
         self._bill_is_known = True
         try:
             self._bill = bill_of(catalog, self.pools, (), commitments)
@@ -122,6 +123,7 @@ class Batch:
             warnings=(*self._launches.warnings, *_unpriced_warnings(with_ris)),
             hourly_cost_if_compute_plans_are_full=_rounded(costs[1]) if len(costs) > 1 else None,
             held_back=tuple(self._held_back()),
+            not_seen=self._not_seen,
         )
         return plan if self._bill_is_known else _without_costs(plan)
 

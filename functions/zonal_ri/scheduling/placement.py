@@ -26,15 +26,24 @@ def place(
     allow_accelerated: bool = False,
     only_pools: str | Sequence[str] | None = None,
     min_fill: float = 0.0,
+    commitments: Commitments | None = None,
 ) -> Plan:
     """The cheapest plan for the NodeClaims that have not launched. A ledger's failure is only a warning.
 
     With `claim`, each placement in a pool carries a claim: launch with its tags, or release it.
     `only_pools` and `min_fill` are the command's --pools and --min-fill.
+    Without `commitments`, from `read_commitments`, all but the pools' slots is at list price.
     """
     fences = Fences(only_pools, min_fill)
     with placing(
-        manifests, catalog, pools, claim=claim, ttl=ttl, allow_accelerated=allow_accelerated, fences=fences
+        manifests,
+        catalog,
+        pools,
+        claim=claim,
+        ttl=ttl,
+        allow_accelerated=allow_accelerated,
+        commitments=commitments,
+        fences=fences,
     ) as plan:
         return plan
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.explain import Omission
+from zonal_ri.accounting.not_seen import NotSeen
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,3 +32,4 @@ class Plan:
     # What it costs if usage that we cannot see takes all of the Compute plans. None unless that may be so.
     hourly_cost_if_compute_plans_are_full: float | None = None
     held_back: tuple[Omission, ...] = ()  # pools in which a fence keeps a slot idle
+    not_seen: tuple[NotSeen, ...] = ()  # the kinds of commitment that its costs leave out

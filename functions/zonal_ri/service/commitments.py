@@ -24,14 +24,15 @@ class LatestCommitments:
         self._read = read
         self._clock = clock
         self._last: tuple[datetime, KnownCommitments] | None = None  # with when its read began
-        self._failure: str | None = "they are being read for the first time"
-        self._given = KnownCommitments(failure=self._failure, expired=True)
+        self._failure: str | None = None
+        self._given = KnownCommitments(expired=True)
 
     def __call__(self) -> KnownCommitments:
         """The same object until something changes, so that a pass at rest has no work."""
         read_at, reading = self._last or (None, self._given)
         age = self._clock() - read_at if read_at else _TOO_OLD_FOR_CAPS
-        failure = self._failure or ("the last read is too old" if age >= _TOO_OLD_FOR_MOVES else None)
+        too_old = read_at is not None and age >= _TOO_OLD_FOR_MOVES
+        failure = self._failure or ("the last read is too old" if too_old else None)
         expired = age >= _TOO_OLD_FOR_CAPS
         given = self._given
         if (given.spare, given.failure, given.expired) != (reading.spare, failure, expired):

@@ -79,6 +79,12 @@ class RefillLoop:
             (),
             [((), self._refiller.outlook.hourly_saving)] if self._has_estimate else [],
         )
+        yield gauge(
+            "refill_waiting_saving",
+            "USD an hour that more moves may save, once the commitments that were not read are ruled out.",
+            (),
+            [((), self._refiller.outlook.hourly_saving_waiting)] if self._has_estimate else [],
+        )
         moves = CounterMetricFamily(
             "zonal_ri_refill_moves", "Moves started, and how they ended.", labels=["event"]
         )
@@ -118,12 +124,11 @@ class RefillLoop:
             self._refiller.stand_by()
             return None
         try:
-            known = self._commitments()
-            self._refiller.step(self._catalog(), self._snapshot(), known)
+            self._refiller.step(self._catalog(), self._snapshot(), self._commitments())
         except ZonalRiError as error:
             self._has_estimate = False
             return str(error)
-        self._has_estimate = not known.failure
+        self._has_estimate = True
         return None
 
     def _standing(self, failure: str | None) -> Iterator[str]:

@@ -26,7 +26,7 @@ refill:
 
 # Savings Plans, regional RIs and other accounts. See docs/bill.md.
 commitments:
-  read: none # or account, or organization
+  read: account # or organization, without which refill waits in an account that shares its discounts
   role: "" # to assume in each account, if it is not zonal-ri-read
   noSharing: [] # account ids, in quotes
   # computePlansElsewhere: 12.5

@@ -12,7 +12,9 @@ from zonal_ri.consolidation.search.arrays import Floats
 from zonal_ri.consolidation.search.drain import Drain, Route
 from zonal_ri.consolidation.search.problem import Problem
 from zonal_ri.consolidation.search.ties import PodSet
+from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.tariff import Tally, to_micros
+from zonal_ri.pricing.worst_case import may_raise
 
 Load = Counter[int]  # how many pods of each group
 
@@ -42,6 +44,16 @@ def destinations(arrivals: Mapping[int, Load]) -> dict[int, Iterator[int]]:
         for group in load.elements():
             places[group].append(node)
     return {group: iter(nodes) for group, nodes in places.items()}
+
+
+def bill_after(problem: Problem, steps: Iterable[Step]) -> Bill:
+    billed_as = problem.hosts.billed_as
+    removed = []
+    launched = []
+    for step in steps:
+        removed += [billed_as[node] for node in step.remove]
+        launched += [billed_as[host] for host in step.launched_hosts]
+    return problem.bill.after(launch=launched, remove=removed)
 
 
 class Fleet:
@@ -91,12 +103,12 @@ class Fleet:
         return self.saving(step.remove, step.launched_hosts)
 
     def permits(self, step: Step) -> bool:
-        """Whether the fences hold, and spread, affinity and anti-affinity in any order of the step's pods.
+        """Whether the bill is sure not to rise, the fences hold, and so do spread and pod affinity.
 
         These are the rules that `room`, `allowed` and the groups' conflicts do not express. The step must
         have a place for every pod that it evicts.
         """
-        if not all(map(self._passes_the_gate, step.launch)):
+        if self._may_raise_the_bill(step) or not all(map(self._passes_the_gate, step.launch)):
             return False
         ties = self.problem.groups.ties
         if not ties:
@@ -171,6 +183,14 @@ class Fleet:
         for node, new in enumerate(step.launch, start=first_new):
             self._place(node, new.load)
         self.steps.append(step)
+
+    def _may_raise_the_bill(self, step: Step) -> bool:
+        if not self.problem.doubts:
+            return False
+        billed_as = self.problem.hosts.billed_as
+        launch = [billed_as[host] for host in step.launched_hosts]
+        remove = [billed_as[node] for node in step.remove]
+        return may_raise(bill_after(self.problem, self.steps), self.problem.doubts, launch, remove)
 
     def _passes_the_gate(self, new: NewNode) -> bool:
         requested = self.problem.groups.requests[list(new.load.elements())].sum(axis=0)

@@ -6,6 +6,7 @@ from datetime import datetime
 
 import numpy as np
 
+from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
 from zonal_ri.consolidation.blockers import Blockers, find_blockers
 from zonal_ri.consolidation.plan import Settings
@@ -48,6 +49,7 @@ class Problem:
     budgets: DisruptionBudgets
     bill: Bill  # of the cluster as it is
     tariff: Tariff  # the same bill, for the hosts
+    doubts: tuple[NotSeen, ...]  # no move may raise the bill, whatever these turn out to hold
     pickiness: Floats  # [groups] 1 for the easiest group to place, and more for one that fewer options take
 
     def unpriced_nodes(self) -> list[str]:
@@ -115,6 +117,7 @@ def build_problem(
         budgets=build_budgets(cluster.manifests.nodepools, hosts, now),
         bill=bill,
         tariff=tariff_of(bill, hosts.billed_as, for_sale),
+        doubts=supply.commitments.doubts if supply.commitments and settings.unattended else (),
         pickiness=_pickiness(groups, hosts),
     )
 

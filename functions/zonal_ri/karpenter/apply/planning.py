@@ -6,6 +6,7 @@ from dataclasses import replace
 from datetime import datetime
 
 from zonal_ri.accounting.explain import Omission
+from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.consolidation.checker import Checker, UnsafePlanError
 from zonal_ri.consolidation.plan import Launch, Move, Plan, Settings
@@ -22,6 +23,7 @@ from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.schema import Taint
 from zonal_ri.kube.shared_budgets import SharedBudgets
 from zonal_ri.launches.node import NewNode, new_node
+from zonal_ri.pricing.worst_case import may_raise
 
 _ROUNDING = 1e-5  # USD an hour
 
@@ -67,6 +69,10 @@ def rechecked(move: Move, planned_on: View, nodes: Mapping[str, str], view: View
     if saving < move.hourly_saving - _ROUNDING:
         raise ChangedError(f"the move would now save ${saving:.4f} an hour, not ${move.hourly_saving:.4f}")
 
+    doubts = view.supply.commitments.doubts if view.supply.commitments and settings.unattended else ()
+    new_nodes = [*launched, *(shape_of(new, view).billed_as for new in to_launch)]
+    if may_raise(view.bill.after(remove=launched), doubts, new_nodes, view.billed_as(move.remove)):
+        raise ChangedError(f"the move could now raise the bill, as {in_words(doubts)[0]}")
     pods = {
         key: nodes.get(node, node) for key, node in _places(move, planned_on.cluster, view.cluster).items()
     }

@@ -6,12 +6,13 @@ that already shows the NodeClaims of those before it, and no two can count on th
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
+from zonal_ri.accounting.not_seen import NotSeen, why_waiting
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.times import Clock
 from zonal_ri.catalog.catalog import Catalog
@@ -47,6 +48,7 @@ class Outlook:
     """What the last plan found."""
 
     possible: list[Replacement] = field(default_factory=list)  # as if no move had to wait
+    hourly_saving_waiting: float = 0.0  # of the moves that commitments which were not read could make dearer
     notes: list[str] = field(default_factory=list)
     wait_ends: datetime | None = None  # the first time that one of those nodes passes its consolidateAfter
 
@@ -54,11 +56,17 @@ class Outlook:
     def hourly_saving(self) -> float:
         return round(sum(replacement.hourly_saving for replacement in self.possible), 6)
 
+    def note_waiting(self, hoped_for: float, doubts: Iterable[NotSeen]) -> None:
+        self.hourly_saving_waiting = round(max(0, hoped_for - self.hourly_saving), 6)
+        if self.hourly_saving_waiting:
+            self.notes.append(why_waiting(self.hourly_saving_waiting, doubts))
+
 
 @dataclass(frozen=True)
 class _Situation:
     free: Counter[str]
     settled: Counter[str]
+    doubts: tuple[NotSeen, ...]
     generation: list[int]
     moves: list[tuple[bool, bool]]  # whether each has begun, and has ended
 
@@ -96,6 +104,7 @@ class Refiller:
         """Forget what another replica, while it leads, would put out of date."""
         self.outlook = Outlook()
         self._history_is_read = False
+        self._doubts: tuple[NotSeen, ...] = ()
         self._last_plan: tuple[datetime, _Situation] | None = None
         self._settling = Settling(self._settings.settling_time)
 
@@ -114,13 +123,14 @@ class Refiller:
         free = free_slots(snapshot, self._settings.cluster, pool_ids, node_claims, now)
         free += free_vcpus(known, catalog, pool_ids, claims)
         settled = self._settling.settled(free, now)
+        self._doubts = known.for_moves.doubts
 
         if self._settings.mode is Mode.ON and not self._history_is_read:
             self.mover.read_history()
             self._history_is_read = True
         if self._settings.mode is not Mode.DRY_RUN and not self.mover.follow(claims, pool_ids, free):
             return
-        if known.failure or not (free and any(_may_be_paid_for(claim, nodepools) for claim in claims)):
+        if not (free and any(_may_be_paid_for(claim, nodepools) for claim in claims)):
             self.outlook = Outlook()
             self._last_plan = None
         elif self._plan_is_due(free, settled, now):
@@ -142,7 +152,7 @@ class Refiller:
 
     def _situation(self, free: Counter[str], settled: Counter[str]) -> _Situation:
         generation = [self._claims.generation, *self._workloads.generation()]
-        return _Situation(free, settled, generation, self._progress())
+        return _Situation(free, settled, self._doubts, generation, self._progress())
 
     def _progress(self) -> list[tuple[bool, bool]]:
         return [(move.begun, move.outcome is not None) for move in self.mover.history.moves]
@@ -151,7 +161,7 @@ class Refiller:
         if self._last_plan is None:
             return True
         planned_at, then = self._last_plan
-        if now - planned_at >= _REPLAN_ANYWAY:
+        if now - planned_at >= _REPLAN_ANYWAY or self._doubts != then.doubts:
             return True
         if self.outlook.wait_ends and now >= self.outlook.wait_ends:
             return True
@@ -176,6 +186,9 @@ class Refiller:
         if movable := {node.name for node in candidates.movable}:
             model = model_of(cluster)
             outlook.possible = list(model.refills(movable, free, self._settings.min_saving))
+            if self._doubts:
+                hoped_for = model.refills(movable, free, self._settings.min_saving, trusting=True)
+                outlook.note_waiting(sum(each.hourly_saving for each in hoped_for), self._doubts)
             for pool_id, reason in model.held_back.items():
                 if free[pool_id]:
                     outlook.notes.append(f"refill holds back a slot in {pool_id}: {reason}")

@@ -40,7 +40,7 @@ def free_vcpus(
     known: KnownCommitments, catalog: Catalog, pool_ids: Mapping[str, str], claims: Iterable[ClaimState]
 ) -> Counter[str]:
     """By allowance id. For a refill, each of these vCPUs is a slot."""
-    if known.failure:
+    if known.failure or known.why_allowances_are_held:
         return Counter()
     free = Counter({allowance.id: vcpus for allowance, vcpus in known.spare.vcpus.items()})
     for claim in claims:

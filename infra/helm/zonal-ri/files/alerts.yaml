@@ -59,3 +59,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Idle slots could take paid nodes' pods, and save ${{ $value }} an hour."
+      - alert: ZonalRiSavingsWaiting
+        expr: max(zonal_ri_refill_waiting_saving) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "Moves that may save ${{ $value }} an hour wait for commitments to be read. sync's log says how."

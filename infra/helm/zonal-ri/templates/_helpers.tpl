@@ -59,17 +59,17 @@ subjects:
 - {{ ternary "--move-spot" "--no-move-spot" .moveSpot }}
 {{- end }}
 {{- with .Values.commitments }}
-{{- if ne .read "none" }}
-- {{ eq .read "organization" | ternary "--organization" "--commitments" }}
-{{- if and .role (eq .read "organization") }}
+{{- if eq .read "organization" }}
+- --organization
+{{- if .role }}
 - {{ printf "--role=%s" .role | quote }}
+{{- end }}
 {{- end }}
 {{- range .noSharing }}
 - --no-sharing={{ . }}
 {{- end }}
 {{- if hasKey . "computePlansElsewhere" }}
 - --compute-plans-elsewhere={{ .computePlansElsewhere }}
-{{- end }}
 {{- end }}
 {{- end }}
 {{- range .Values.extraArgs }}
