@@ -135,7 +135,7 @@ def test_the_live_catalog_is_cached_and_each_listing_ages_by_itself(world):
         assert Catalog.from_exports(found).on_demand[G5, "Linux/UNIX", "default"] == 1.006
         return [line.split()[1] for line in lines], found.warnings
 
-    assert len(loaded(timedelta(0))[0]) == 4
+    assert len(loaded(timedelta(0))[0]) == 5
     assert loaded(timedelta(minutes=59)) == ([], [])
     assert loaded(timedelta(hours=2)) == (["SpotPriceHistory"], [])
     world.refuse("AccessDeniedException", lambda action, _: action == "get_products")
@@ -151,7 +151,7 @@ def test_another_platforms_prices_are_loaded_when_asked_for_and_cached_apart(wor
         found = download.complete(Exports(), None, START, lines.append, platforms=platforms)
         return {platform for _, platform, _ in Catalog.from_exports(found).on_demand}, len(lines)
 
-    assert loaded() == ({"Linux/UNIX"}, 4)
+    assert loaded() == ({"Linux/UNIX"}, 5)
     assert loaded(rhel, "Linux/UNIX", "no such platform") == ({"Linux/UNIX", rhel}, 1)
     assert loaded(rhel) == ({"Linux/UNIX", rhel}, 0)
 
@@ -162,7 +162,7 @@ def test_a_catalog_that_cannot_be_cached_is_downloaded_once(world, tmp_path):
     first = download.complete(Exports(), None, START, lines.append)
     again = download.complete(Exports(), None, START, lines.append)
     assert all("was not cached" in warning for warning in first.warnings)
-    assert (len(first.warnings), len(lines)) == (4, 4)
+    assert (len(first.warnings), len(lines)) == (5, 5)
     assert Catalog.from_exports(again).on_demand == Catalog.from_exports(first).on_demand
 
 

@@ -1,8 +1,9 @@
 """The catalog's listings from AWS, kept on disk because the prices take dozens of calls."""
 
 import json
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from zonal_ri import aws, cache
 from zonal_ri.accounting.platforms import LINUX, WINDOWS, billing_code
 from zonal_ri.accounting.pools import PoolKey, is_local, location_of
 from zonal_ri.accounting.times import iso
-from zonal_ri.catalog.prices import TENANCY_NAMES, currency_warning, in_dollars
+from zonal_ri.catalog.prices import AUTO_MODE_OPERATION, TENANCY_NAMES, currency_warning, in_dollars
 from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import AwsError
 
@@ -22,23 +23,27 @@ class _Listing(NamedTuple):
     is_prices: bool  # a catalog can do without prices, but not without the other listings
     platform: str | None = None  # for the prices of one platform other than Linux and Windows
     location: str | None = None  # for the prices of a Local or Wavelength Zone
+    service: str | None = None  # for the prices of a service other than EC2
 
     @property
     def title(self) -> str:
-        title = f"{self.name} of {self.platform}" if self.platform else self.name
+        subject = self.platform or self.service
+        title = f"{self.name} of {subject}" if subject else self.name
         return f"{title} in {self.location}" if self.location else title
 
     @property
     def file_name(self) -> str:
         code = self.platform and str(billing_code(self.platform)).partition(":")[2]
-        return "-".join(filter(None, (self.name, code, self.location))) + ".json"
+        return "-".join(filter(None, (self.name, self.service, code, self.location))) + ".json"
 
 
 _PRICE_LIST = _Listing("PriceList", timedelta(days=1), is_prices=True)
+_AUTO_MODE_FEES = _PRICE_LIST._replace(service="AmazonEKS")
 _LISTINGS = (
     _Listing("InstanceTypes", timedelta(days=1), is_prices=False),
     _Listing("InstanceTypeOfferings", timedelta(days=1), is_prices=False),
     _PRICE_LIST,
+    _AUTO_MODE_FEES,
     _Listing("SpotPriceHistory", timedelta(hours=1), is_prices=True),
 )
 # The Price List API is served from few Regions, and each knows every Region's prices in USD.
@@ -118,6 +123,8 @@ def _cached_or_downloaded(
         if copy:
             used = f"the copy of {iso(copy.saved_at)} is used"
             return copy.content, [f"{listing.title} was not read, so {used}: {error}"]
+        if listing is _AUTO_MODE_FEES:  # a plan that needs them says that it uses the usual share
+            return [], []
         if listing.is_prices:
             return [], [f"{listing.title} was not read, so those prices are unknown: {error}"]
         raise
@@ -171,13 +178,14 @@ class _Source:
             return _pages(
                 self.ec2, "describe_spot_price_history", StartTime=self._now, ProductDescriptions=products
             )
+        if listing.service:
+            terms = {"regionCode": self.region, "operation": AUTO_MODE_OPERATION}
+            return self._products(listing.service, terms)
         return self._price_pages(
             [listing.platform] if listing.platform else _ALWAYS_PRICED, listing.location or self.region
         )
 
     def _price_pages(self, platforms: Collection[str], location: str) -> Iterator[Any]:
-        endpoint_region = _PRICING_REGIONS.get(self.region[:2], "us-east-1")
-        pricing = aws.client("pricing", aws.PATIENT, region=endpoint_region)
         for platform, tenancy in product(platforms, TENANCY_NAMES):
             terms = {
                 "regionCode": location,
@@ -186,9 +194,16 @@ class _Source:
                 "capacitystatus": "Used",
                 "marketoption": "OnDemand",
             }
-            filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in terms.items()]
-            for page in _pages(pricing, "get_products", ServiceCode="AmazonEC2", Filters=filters):
-                yield {"PriceList": [_without_ri_terms(json.loads(row)) for row in page["PriceList"]]}
+            yield from self._products("AmazonEC2", terms)
+
+    def _products(self, service: str, terms: Mapping[str, str | None]) -> Iterator[Any]:
+        filters = [{"Type": "TERM_MATCH", "Field": name, "Value": value} for name, value in terms.items()]
+        for page in _pages(self._pricing, "get_products", ServiceCode=service, Filters=filters):
+            yield {"PriceList": [_without_ri_terms(json.loads(row)) for row in page["PriceList"]]}
+
+    @cached_property
+    def _pricing(self) -> Any:
+        return aws.client("pricing", aws.PATIENT, region=_PRICING_REGIONS.get(self.region[:2], "us-east-1"))
 
 
 def _without_ri_terms(row: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ A price of 0 is treated as unknown. So is every price in China, because those ar
 no currency, so China's are recognised by their zone.
 """
 
+import re
 from collections.abc import Iterator
 from datetime import datetime
 from typing import Annotated, NamedTuple
@@ -16,6 +17,10 @@ from zonal_ri.accounting.times import EPOCH
 from zonal_ri.inventory.records import Document, Record, Time, validated
 
 TENANCY_NAMES = {"Shared": "default", "Dedicated": "dedicated"}
+# Auto Mode's fee for a type is kept among its On-Demand prices, as if it were one more platform.
+AUTO_MODE_FEE = "EKS Auto Mode"
+AUTO_MODE_OPERATION = "EKSAutoUsage"
+_FEE_USAGE = re.compile(r"EKS-Auto:([a-z0-9.-]+?)(?:-management-hours)?$")
 _OPERATING_SYSTEMS = {"Linux": LINUX, "Windows": WINDOWS}
 
 Dollars = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -77,12 +82,21 @@ class _Product(BaseModel):
             and self.attributes.get("marketoption", "OnDemand") == "OnDemand"
         )
 
+    def type_of_fee(self) -> str | None:
+        """The instance type, if this row is Auto Mode's fee for one."""
+        attributes = self.attributes
+        if named := _FEE_USAGE.search(attributes.get("usagetype", "")):
+            return named[1]
+        if attributes.get("operation") == AUTO_MODE_OPERATION:
+            return attributes.get("instancetype") or attributes.get("instanceType")
+        return None
+
     def hourly_rate(self) -> float:
         """The highest that it lists, or 0 if it lists none."""
         highest = 0.0
         for term in self.terms.values():
             for dimension in term.dimensions.values():
-                if dimension.unit == "Hrs":
+                if dimension.unit.lower() in ("hrs", "hours"):
                     highest = max(highest, dimension.dollars)
         return highest
 
@@ -112,7 +126,13 @@ def on_demand(document: Document) -> Iterator[OnDemandPrice]:
     for product in validated(_PriceList, document, "").price_list:
         attributes = product.attributes
         region = attributes.get("regionCode")
-        if not product.is_on_demand_instance() or not in_dollars(region or ""):
+        if not in_dollars(region or ""):
+            continue
+        if instance_type := product.type_of_fee():
+            if fee := product.hourly_rate():
+                yield OnDemandPrice(region, instance_type, AUTO_MODE_FEE, "default", fee)
+            continue
+        if not product.is_on_demand_instance():
             continue
         platform = product.platform()
         tenancy = TENANCY_NAMES.get(attributes.get("tenancy", "Shared"))

@@ -30,6 +30,7 @@ LISTINGS = (
 )
 KINDS = (
     "CSINode",
+    "CapacityBuffer",
     "DaemonSet",
     "EC2NodeClass",
     "Node",
@@ -41,6 +42,7 @@ KINDS = (
     "PersistentVolumeClaim",
     "Pod",
     "PodDisruptionBudget",
+    "PodTemplate",
 )
 
 

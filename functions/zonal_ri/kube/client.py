@@ -23,6 +23,7 @@ Manifest = dict[str, Any]
 # Each kind's API group and version, and its resource name.
 _RESOURCES = {
     "CSINode": ("storage.k8s.io/v1", "csinodes"),
+    "CapacityBuffer": ("autoscaling.x-k8s.io/v1beta1", "capacitybuffers"),
     "DaemonSet": ("apps/v1", "daemonsets"),
     "EC2NodeClass": ("karpenter.k8s.aws/v1", "ec2nodeclasses"),
     "Event": ("v1", "events"),
@@ -36,9 +37,10 @@ _RESOURCES = {
     "PersistentVolumeClaim": ("v1", "persistentvolumeclaims"),
     "Pod": ("v1", "pods"),
     "PodDisruptionBudget": ("policy/v1", "poddisruptionbudgets"),
+    "PodTemplate": ("v1", "podtemplates"),
 }
-# A cluster has one kind of node class or the other, and overlays are an alpha feature.
-_OPTIONAL_KINDS = {"EC2NodeClass", "NodeClass", "NodeOverlay"}
+# A cluster has one kind of node class or the other, and overlays and buffers are optional features.
+_OPTIONAL_KINDS = {"CapacityBuffer", "EC2NodeClass", "NodeClass", "NodeOverlay"}
 # A plan can be made without these, so an export leaves out those that the user may not list.
 _STORAGE_KINDS = {"CSINode", "PersistentVolume", "PersistentVolumeClaim"}
 
@@ -81,7 +83,7 @@ class Kube:
             try:
                 page = self._call(f"list {kind}", "GET", _url(kind, query=query))
             except KubernetesError as error:
-                if error.status == HTTPStatus.NOT_FOUND and kind in _OPTIONAL_KINDS:
+                if self._does_without(kind, error):
                     return Listing([], None)
                 raise
             items += (_tidy(kind, item) for item in page["items"] or ())
@@ -157,6 +159,14 @@ class Kube:
 
     def list(self, kind: str, selector: str | None = None) -> list[Manifest]:
         return self.listing(kind, selector).items
+
+    def _does_without(self, kind: str, refusal: KubernetesError) -> bool:
+        """A cluster that has no CapacityBuffers needs no right to read them, or their templates."""
+        if refusal.status == HTTPStatus.FORBIDDEN and kind == "CapacityBuffer":
+            return not self.serves(kind)
+        if kind == "PodTemplate":  # a buffer whose template is missing holds every node, and says why
+            return refusal.status in (HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
+        return refusal.status == HTTPStatus.NOT_FOUND and kind in _OPTIONAL_KINDS
 
     def _connect(self) -> None:
         settings = Configuration()

@@ -8,6 +8,7 @@ from typing import Self
 from zonal_ri.documents import exports
 from zonal_ri.documents.exports import Exports
 from zonal_ri.inventory.records import Document
+from zonal_ri.kube.buffers import Buffer, active_buffers
 from zonal_ri.kube.node_classes import NodeClass, NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
 from zonal_ri.kube.nodes import Node
@@ -25,6 +26,7 @@ class Manifests:
     overlays: Sequence[NodeOverlay]
     nodes: Sequence[Node] = ()  # they show what a new node of their type will have
     shifted_zones: frozenset[str] = frozenset()
+    buffers: Sequence[Buffer] = ()
 
     @classmethod
     def parse(cls, documents: Iterable[Document]) -> Self:
@@ -46,6 +48,7 @@ class Manifests:
             overlays=read(found, "NodeOverlay", NodeOverlay),
             nodes=nodes,
             shifted_zones=shifted_zones(nodes, found),
+            buffers=active_buffers(found),
         )
 
     def class_of(self, nodepool: NodePool) -> NodeClass | None:

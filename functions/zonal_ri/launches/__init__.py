@@ -13,5 +13,6 @@ template.py        what a NodePool adds: labels, taints and DaemonSets
 daemons.py         what each DaemonSet's pod really requests
 node.py            one launch's node
 fit.py             what a NodeClaim could launch, and whether a launch fills an RI
+reservations.py    the Capacity Reservations that a node class selects
 describe.py        one type, as `zonal-ri instance-types` shows it
 """

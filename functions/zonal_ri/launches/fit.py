@@ -15,6 +15,7 @@ from zonal_ri.launches.grid import Check, Grid
 from zonal_ri.launches.instance_types import ACCELERATORS
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.pod_eni import POD_ENI
+from zonal_ri.launches.reservations import ReservedLaunch, reserved_launches
 from zonal_ri.launches.template import why_not_ready
 
 _MIN_VALUES_RELAXED = "karpenter.sh/nodeclaim-min-values-relaxed"
@@ -27,6 +28,7 @@ class Fit:
     grid: Grid
     checks: Sequence[Check]
     allowed: Mask  # the offerings that pass every check
+    reservations: Sequence[ReservedLaunch] = ()
 
     def why_nothing(self, in_stock: Mask) -> str:
         """The first check that leaves no offering, as failed by the largest type that got that far."""
@@ -51,7 +53,7 @@ def fit(launches: LaunchModel, claim: NodeClaim, obtainable: Mask, *, allow_acce
     """
     requests = claim.spec.resources.requests
     requirements, grid = _narrowed_by_nodepool(launches, claim)
-    launches.warn_of_obstacles(grid.node_class)
+    launches.warn_of_launches_under(grid.node_class)
     checks = grid.launch_checks(requirements, requests)
     allowed = grid.passing(checks)
     candidates = allowed & obtainable
@@ -67,10 +69,12 @@ def fit(launches: LaunchModel, claim: NodeClaim, obtainable: Mask, *, allow_acce
         allow_accelerated=allow_accelerated,
     ):
         set_checks.append(Check(grid.axes.plain, partial(_not_plain, grid.axes)))
-    later_checks = [*set_checks, *_obstacles(launches, claim, grid)]
+    not_ready = why_not_ready(launches.manifests.nodepools.get(claim.nodepool or ""), grid.node_class)
+    later_checks = [*set_checks, *([_failing_all(not_ready)] if not_ready else grid.obstacles)]
     for check in later_checks:
         allowed &= check.passes
-    return Fit(grid, checks + later_checks, allowed)
+    reservations = () if not_ready else tuple(reserved_launches(grid, requirements, requests))
+    return Fit(grid, checks + later_checks, allowed, reservations)
 
 
 def keeps_to_plain_types(*, plain_type_fits: bool, wants_device: bool, allow_accelerated: bool) -> bool:
@@ -117,12 +121,6 @@ def _narrowed_by_nodepool(launches: LaunchModel, claim: NodeClaim) -> tuple[Requ
             f"the amount of {POD_ENI} is not checked on a type with no live node: EC2 does not publish it"
         )
     return requirements, launches.grid(node_class_ref, requirements, node_labels, kubelet)
-
-
-def _obstacles(launches: LaunchModel, claim: NodeClaim, grid: Grid) -> Sequence[Check]:
-    nodepool = launches.manifests.nodepools.get(claim.nodepool or "")
-    reason = why_not_ready(nodepool, grid.node_class)
-    return [_failing_all(reason)] if reason else grid.obstacles
 
 
 def _failing_all(reason: str) -> Check:

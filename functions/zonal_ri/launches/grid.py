@@ -20,7 +20,7 @@ from zonal_ri.launches.axes import Mask as Mask
 from zonal_ri.launches.compatibility import why_incompatible
 from zonal_ri.launches.pod_eni import POD_ENI, fewest_branch_interfaces
 from zonal_ri.pricing.instances import BilledAs
-from zonal_ri.pricing.price_arrays import Prices, list_prices
+from zonal_ri.pricing.price_arrays import Prices, fees, list_prices
 
 Amounts = Mapping[str, NDArray[np.int64]]  # for each resource, its amount by instance type
 
@@ -58,6 +58,7 @@ class Grid:
     pod_eni_is_lower_bound: Mask  # by instance type: it may have more branch interfaces than we say
     prices: Prices  # list prices
     overlaid_prices: Prices  # after NodeOverlays, which guide choices but are not money
+    fees: Prices  # by instance type: Auto Mode's, or else 0
     obstacles: Sequence[Check] = ()  # what stops launches for now. `checks` leaves these out
     undecided_labels: frozenset[str] = frozenset()  # a node will have them, with values that we cannot tell
 
@@ -94,6 +95,7 @@ class Grid:
             pod_eni_is_lower_bound=branch_interfaces > 0,
             prices=prices,
             overlaid_prices=prices,
+            fees=fees(axes.catalog, list(axes.type_index), auto_mode=node_class.auto_mode),
         )
 
     @property
@@ -103,7 +105,7 @@ class Grid:
     @cached_property
     def for_sale(self) -> Mask:
         """What EC2 offers at a price that we know."""
-        return self.axes.offered & ~np.isnan(self.prices)
+        return self.axes.offered & ~np.isnan(self.prices + self.fees)
 
     @cached_property
     def bootable(self) -> Mask:
@@ -131,7 +133,7 @@ class Grid:
         return BilledAs(zone, instance_type, self.node_class.platform, self.tenancy, capacity_type)
 
     def billed_as_all(self) -> Iterator[BilledAs]:
-        """In the order of the flattened grid."""
+        """As EC2 sees them, in the order of the flattened grid."""
         for capacity_type, zone, name in product(CAPACITY_TYPES, self.axes.zones, self.axes.type_index):
             yield BilledAs(zone, name, self.node_class.platform, self.tenancy, capacity_type)
 

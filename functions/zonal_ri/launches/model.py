@@ -19,6 +19,7 @@ from zonal_ri.launches.grid import Grid, ruling_out
 from zonal_ri.launches.observed import LiveNodes, Setup, with_devices
 from zonal_ri.launches.obstacles import Obstacles
 from zonal_ri.launches.overlays import NodeLabels, OverlayIndex, Scope
+from zonal_ri.pricing.auto_mode import ESTIMATED_FEES, fees_are_listed
 
 DEFAULT_CLASS = NodeClass()
 # The first is assumed when nothing says which build.
@@ -48,7 +49,9 @@ class LaunchModel:
     def warn(self, *lines: str) -> None:
         self.warnings |= dict.fromkeys(lines)
 
-    def warn_of_obstacles(self, node_class: NodeClass) -> None:
+    def warn_of_launches_under(self, node_class: NodeClass) -> None:
+        if node_class.auto_mode and not self._fees_are_listed:
+            self.warn(ESTIMATED_FEES)
         for zone in sorted(self.manifests.shifted_zones):
             self.warn(f"{zone} is under a zonal shift, so nothing is launched there")
         if (group := self.obstacles.group_of(node_class)) and group.warning:
@@ -104,6 +107,10 @@ class LaunchModel:
         kept, warnings = overlays.without_conflicts(self.manifests.overlays, self._scopes())
         self.warn(*warnings)
         return kept
+
+    @cached_property
+    def _fees_are_listed(self) -> bool:
+        return fees_are_listed(self.axes.catalog)
 
     @cached_property
     def _overlay_index(self) -> OverlayIndex:

@@ -146,7 +146,7 @@ def node_templates(
             launches.warn(f"{reason}, so nothing is launched from it")
         if why_no_launches(nodepool, cluster.manifests):
             continue
-        launches.warn_of_obstacles(launches.grid_of(nodepool).node_class)
+        launches.warn_of_launches_under(launches.grid_of(nodepool).node_class)
         choices = _open_labels(nodepool, terms)
         for values in islice(product(*choices.values()), _MOST_VARIANTS):
             yield NodeTemplate.of(launches, nodepool, dict(zip(choices, values, strict=True)))

@@ -16,6 +16,12 @@ class BilledAs(NamedTuple):
     platform: str
     tenancy: str
     capacity_type: str = ON_DEMAND
+    auto_mode: bool = False  # EKS Auto Mode manages it, for a fee
+
+    @property
+    def to_ec2(self) -> "BilledAs":
+        """As EC2 sees it, which is what a pool or any other commitment matches."""
+        return self._replace(auto_mode=False) if self.auto_mode else self
 
     @classmethod
     def in_pool(cls, pool: Offering) -> "BilledAs":

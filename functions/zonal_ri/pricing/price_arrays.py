@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zonal_ri.catalog.catalog import Catalog
+from zonal_ri.pricing.auto_mode import fee_for
 from zonal_ri.pricing.instances import BilledAs, list_price
 
 Prices = NDArray[np.float64]  # USD an hour; NaN where unknown
@@ -27,3 +28,7 @@ def list_prices(
             # numpy stores None as NaN.
             prices[row, column] = [list_price(catalog, instance) for instance in instances]
     return prices
+
+
+def fees(catalog: Catalog, instance_types: Sequence[str], *, auto_mode: bool) -> Prices:
+    return np.array([fee_for(catalog, name) if auto_mode else 0 for name in instance_types], dtype=float)

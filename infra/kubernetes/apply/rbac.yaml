@@ -15,6 +15,8 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list]}
   # Launching and removing nodes.
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, create, patch, delete]}
   # Steering pods. They can be evicted, which PodDisruptionBudgets govern, but not deleted.

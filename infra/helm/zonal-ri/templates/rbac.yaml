@@ -33,6 +33,8 @@ rules:
     verbs: [list, watch]
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
   # The Lease is in kube-system, so that installs in different namespaces still elect one leader.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
