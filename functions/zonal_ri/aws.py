@@ -86,6 +86,13 @@ def calling(action: str, table: str | None = None) -> Iterator[None]:
         raise _refusal(error, action, table) from error
 
 
+def answer_behind(error: Exception) -> tuple[str, str]:
+    """AWS's own code and message, for an error that `calling` raised. Both are empty if it gave none."""
+    cause = error.__cause__
+    details = cause.response.get("Error", {}) if isinstance(cause, boto.ClientError) else {}
+    return details.get("Code") or "", details.get("Message") or ""
+
+
 def _refusal(error: boto.ClientError, action: str, table: str | None) -> AwsError:
     details = error.response.get("Error", {})
     code, message = details.get("Code"), details.get("Message")

@@ -261,13 +261,13 @@ class Organizations:
         return prices
 
     def _download_prices(self, organization: Organization) -> Exports:
-        platforms = {each.platform for account in organization.accounts for each in account.instances}
-        platforms |= {reservation.key.platform for reservation in organization.capacity_reservations}
+        running = {each.charged_as for account in organization.accounts for each in account.instances}
+        running |= {reservation.key for reservation in organization.capacity_reservations}
         # A listing that is given is not downloaded, and a bill needs none of these.
         unwanted = Exports()
         unwanted.add("", {"InstanceTypes": [], "InstanceTypeOfferings": [], "SpotPriceHistory": []})
         return download.complete(
-            unwanted, self._region, datetime.now(UTC), self._note, platforms=set(filter(None, platforms))
+            unwanted, self._region, datetime.now(UTC), self._note, running=set(filter(None, running))
         )
 
     def _warn(self, lines: Iterable[str]) -> None:

@@ -152,6 +152,52 @@ def test_a_missing_price_makes_the_bill_unknown(cli, folders):
     assert "x9.large" in bill["why_unknown"][0]
 
 
+def test_one_accounts_bill_is_its_own_beside_the_organizations(cli, folders):
+    given = folders(
+        ann=account(ANN, running(1, "c4.large"), ri(2, id="ri-ann")),
+        bob=account(BOB, running(5), ri(1, "c5.xlarge", id="ri-bob")),
+    )
+    bill = cli.json("bill", *given, "--account", ANN)
+    assert (bill["account"], bill["on_demand_hourly_cost"], uses(bill)) == (ANN, 0.1, [("ri-ann", 1, 0)])
+    assert bill["organization_on_demand_hourly_cost"] == 0.388
+    assert cli.json("bill", *given, "--account", BOB)["on_demand_hourly_cost"] == 0.288
+    assert cli.json("bill", *given)["on_demand_hourly_cost"] == 0.388
+    shown = cli("bill", *given, "--account", ANN).out
+    assert f"Account {ANN}" in shown
+    assert "On-Demand: $0.1000" in shown
+    assert "The whole Organization pays $0.3880" in shown
+
+
+@pytest.mark.parametrize("zone", [A, None])
+def test_like_ris_are_shown_alike(cli, folders, zone):
+    like = [ri(8, zone=zone, id="ri-1"), ri(8, zone=zone, id="ri-2", End="2026-08-01T00:00:00Z")]
+    given = folders(ann=account(ANN, running(10), *like, ri(1, zone=B, id="ri-unlike")))
+    assert uses(cli.json("bill", *given)) == [
+        ("ri-1", 0.625, 0.15),
+        ("ri-2", 0.625, 0.15),
+        ("ri-unlike", 0, 0.05),
+    ]
+    for subject in ("ri-1", "ri-2"):
+        assert "fully used" not in cli("explain", subject, *given).out
+
+
+def test_like_plans_are_shown_alike_but_another_accounts_is_not(cli, folders):
+    own = [plans(plan("0.7", id="a"), plan("2.1", id="b")), rates(id="a"), rates(id="b")]
+    theirs = [plans(plan("0.7", id="c", owner=BOB)), rates(id="c")]
+    given = folders(ann=[*account(ANN, running(1, "r5.4xlarge")), *own], bob=[*account(BOB), *theirs])
+    assert {id: used for id, used, _ in uses(cli.json("bill", *given))} == {"a": 0.25, "b": 0.25, "c": 0}
+    assert "shares its use evenly with b" in cli("explain", "a", *given).out
+
+
+def test_report_says_how_many_slots_expire(cli, folders):
+    ends = ("2026-08-01T03:00:00Z", "2026-08-01T09:00:00Z", "2027-01-01T00:00:00Z")
+    reserved = [ri(slots, zone=A, End=end) for slots, end in zip((5, 3, 8), ends, strict=True)]
+    given = folders(ann=account(ANN, running(10), *reserved, ri(2, zone=B)))
+    assert [pool["expiring"] for pool in cli.json("report", *given)["pools"]] == [8, 2]
+    shown = cli("report", *given).out
+    assert ("8 on 2026-08-01" in shown, "on 2027-01-01" in shown) == (True, False)
+
+
 def test_report_shows_what_is_lent(cli, lending):
     (pool,) = cli.json("report", *lending)["pools"]
     assert (pool["account"], pool["used"], pool["available"], pool["lent"]) == (ANN, 3, 2, 2)

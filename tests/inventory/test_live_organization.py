@@ -118,10 +118,10 @@ def test_an_account_without_its_instances_shows_no_idle_ri(world, sibling):
     ]
 
 
-def test_an_account_that_rejects_its_roles_keys_may_not_have_opted_in_to_the_region(world, sibling):
+def test_an_account_that_has_not_enabled_the_region_is_read_as_empty(world, sibling):
     sibling.api.before = refusing("AuthFailure", "describe_reserved_instances")
-    (unread,) = read(world).unread
-    assert unread.reason.endswith("is us-east-1 enabled in it?")
+    found = read(world)
+    assert ([account.id for account in found.accounts], found.unread) == ([ACCOUNT, SIBLING], ())
 
 
 def test_only_plans_that_bear_on_the_region_have_their_rates_read(world, sibling, calls):

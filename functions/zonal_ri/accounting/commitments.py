@@ -53,7 +53,7 @@ class Commitments:
         for instance in self._own_instances:
             in_cluster = cluster is None or instance.cluster in (cluster, None)
             is_ours = (instance.nodepool and in_cluster) or instance.id in ids
-            if is_ours and instance.billed and instance.pool:
+            if is_ours and instance.charged_as:
                 yield instance
 
     def may_be_in_capacity_reservation(self, instance_id: str, key: PoolKey) -> bool:
@@ -61,6 +61,11 @@ class Commitments:
         if listed := self._by_id.get(instance_id):
             return listed.capacity_reservation is not None
         return any(reservation.key == key for reservation in self.organization.capacity_reservations)
+
+    def platform_of(self, instance_id: str) -> str | None:
+        """The one that EC2 charges it as, if it is listed."""
+        listed = self._by_id.get(instance_id)
+        return listed.charged_as.platform if listed and listed.charged_as else None
 
     @cached_property
     def _own_instances(self) -> list[Instance]:

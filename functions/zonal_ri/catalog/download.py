@@ -59,7 +59,6 @@ def complete(
     progress: Callable[[str], None],
     *,
     prices: bool = True,
-    platforms: Collection[str] = (),
     running: Collection[PoolKey] = (),
 ) -> Exports:
     """The catalog's listings: those given, and the others from AWS.
@@ -69,7 +68,6 @@ def complete(
     source = _Source(region, now)
     zones = source.zones()
     folder = _cache_folder(source, zones)
-    running = [*running, *(PoolKey(source.region, "", platform, "") for platform in platforms)]
     found = Exports()
     found.add("EC2", {"AvailabilityZones": zones})
     for listing in (*_LISTINGS, *_other_price_lists(zones, running)):

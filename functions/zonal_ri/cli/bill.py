@@ -23,31 +23,42 @@ def bill(
     organization = organizations.organization(reading)
     not_seen = organizations.not_seen(reading)
     warn(in_words(not_seen))
-    statement = Statement.of(organization)
-    uses = [use for use in statement.commitments if commitments.account in (None, use.account)]
+    whole = Statement.of(organization)
+    statement = whole.of_account(commitments.account)
+    uses = statement.commitments
     idle_costs = [use.idle_hourly_cost for use in uses if use.idle_hourly_cost is not None]
-    all_known = len(idle_costs) == len(uses) and not organization.unread
+    all_known = len(idle_costs) == len(uses) and not statement.unread
     idle_cost = round(sum(idle_costs), 8)
     if output is Format.JSON:
         print_json(
             {
+                "account": statement.account,
                 "on_demand_hourly_cost": statement.on_demand_hourly_cost,
+                "on_demand_hourly_cost_at_least": statement.on_demand_at_least,
                 "on_demand_hourly_cost_if_compute_plans_are_full": statement.if_compute_plans_are_full,
+                "organization_on_demand_hourly_cost": whole.on_demand_hourly_cost,
                 "idle_hourly_cost": idle_cost if all_known else None,
                 "why_unknown": statement.why_unknown,
+                "warnings": list(statement.missing_rates.values()),
                 "not_seen": not_seen,
                 "commitments": uses,
                 "skipped": [{"id": each.name, "reason": each.reason} for each in organization.not_in_force],
             }
         )
         return
+    if statement.account:
+        say(f"Account {statement.account}")
     if uses:
         _print_uses(uses, show_accounts=len({account.id for account in organization.accounts}) > 1)
         say()
         say(f"Idle:      {_idle_total(idle_cost, all_known)}")
-    elif not organization.unread:
+    elif not statement.unread:
         say("No commitment is in force.")
     _print_on_demand(statement)
+    if (total := whole.on_demand_hourly_cost) and total != statement.on_demand_hourly_cost:
+        say_wrapped(f"The whole Organization pays {per_hour_and_month(total)}.")
+    for line in statement.missing_rates.values():
+        say_wrapped(f"But {line}.")
     if skipped := len(organization.not_in_force):
         say(f"Not in force, and left out: {skipped:,}. -o json says which, and why.")
 
@@ -84,7 +95,8 @@ def _idle_total(known_cost: float, all_known: bool) -> str:
 def _print_on_demand(statement: Statement) -> None:
     cost = statement.on_demand_hourly_cost
     if cost is None:
-        say("On-Demand: unknown")
+        floor = statement.on_demand_at_least
+        say(f"On-Demand: at least {per_hour_and_month(floor)}" if floor else "On-Demand: unknown")
         for reason in statement.why_unknown:
             say_wrapped(f"Because {reason}.")
         return

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from threading import Lock
@@ -15,6 +16,8 @@ from zonal_ri.inventory import commitment_records as records
 
 DEFAULT_ROLE = "zonal-ri-read"
 _ROLE_NAME = re.compile(r"([\w+=,.@-]+/)*[\w+=,.@-]{1,64}", re.ASCII)  # after its path, if it has one
+_FIRST_REGION = "us-east-1"
+_STS_REFUSALS = ("AccessDenied", "RegionDisabledException")
 
 # Makes a client of the named service, for one account.
 Clients = Callable[[str], Any]
@@ -67,8 +70,7 @@ class Access:
             return self._client
         arn = f"arn:{self._partition}:iam::{account}:role/{self.role}"
         try:
-            with aws.calling("sts:AssumeRole"):
-                keys = self._sts.assume_role(RoleArn=arn, RoleSessionName="zonal-ri")["Credentials"]
+            keys = self._assume(arn)
         except AccessDeniedError as error:
             raise AccessDeniedError(
                 f"cannot assume {arn}: the role is missing or does not trust the caller, "
@@ -115,9 +117,27 @@ class Access:
             return Siblings(complete=False, failure=str(error))
         return Siblings(tuple(member.id for member in others if member.active))
 
+    def _assume(self, arn: str) -> Any:
+        """A Region's STS refuses an account that has not enabled it, but the first Region's refuses none."""
+        try:
+            return _keys(self._sts, arn)
+        except AwsError as error:
+            code, _ = aws.answer_behind(error)
+            if code in _STS_REFUSALS and self._partition == "aws" and self.region != _FIRST_REGION:
+                with self._lock:
+                    sts = aws.client("sts", aws.PATIENT, region=_FIRST_REGION, session=self._session)
+                with suppress(AwsError):
+                    return _keys(sts, arn)
+            raise
+
     def _client(self, service: str, **keys: str) -> Any:
         with self._lock:  # a session is not thread-safe, though its clients are
             return aws.client(service, aws.PERSISTENT, region=self.region, session=self._session, **keys)
+
+
+def _keys(sts: Any, arn: str) -> Any:
+    with aws.calling("sts:AssumeRole"):
+        return sts.assume_role(RoleArn=arn, RoleSessionName="zonal-ri")["Credentials"]
 
 
 def _listed(organizations: Any) -> list[Member]:

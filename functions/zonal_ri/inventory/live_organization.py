@@ -7,9 +7,11 @@ from datetime import datetime
 from math import ceil
 from typing import Any
 
+from zonal_ri import aws
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.instances import Instance
-from zonal_ri.accounting.organization import Organization
+from zonal_ri.accounting.organization import Organization, UnreadInAccount
+from zonal_ri.accounting.pools import is_local, location_of, region_of
 from zonal_ri.accounting.reserved import Modification, ReservedInstance
 from zonal_ri.errors import AwsError, InputError
 from zonal_ri.inventory import commitment_records as records
@@ -24,6 +26,8 @@ from zonal_ri.inventory.records import Document
 Progress = Callable[[str], None]
 
 _MOST_PROGRESS_LINES = 20
+# How EC2 answers an account that has not enabled the Region.
+_NOT_ENABLED = ("AuthFailure", "OptInRequired")
 
 
 @dataclass(frozen=True)
@@ -54,7 +58,11 @@ def read_accounts(
     visits = [_Visit(member, access, now) for member in members]
     reading = in_parallel(_Visit.read, visits)
     _wait_for(reading, len(visits), f"accounts in {access.region}", progress if len(visits) > 1 else None)
-    _read_rates(visits, progress)
+    _read_rates(visits, access.region, progress)
+    if closed := [str(visit.member) for visit in visits if visit.region_is_closed]:
+        progress(
+            f"Accounts that have not enabled {access.region} bring only their plans: {', '.join(closed)}"
+        )
     return Reading(
         caller=access.account,
         accounts=[documents for visit in visits if (documents := visit.documents())],
@@ -70,9 +78,10 @@ def _active_members(access: Access, progress: Progress) -> list[Member]:
     return [member for member in members if member.active]
 
 
-def _read_rates(visits: Sequence["_Visit"], progress: Progress) -> None:
+def _read_rates(visits: Sequence["_Visit"], region: str, progress: Progress) -> None:
     """Plan by plan, and not account by account, because one account often holds every plan."""
-    wanted = [(visit, plan) for visit in visits for plan in visit.plans_to_rate]
+    local = {location_of(zone) for visit in visits for zone in visit.zones() if is_local(zone)}
+    wanted = [(visit, plan) for visit in visits for plan in visit.plan_rates([region, *sorted(local)])]
     uncached = sum(not plan.cached for _, plan in wanted)
     reading = in_parallel(lambda job: job[0].read_rates(job[1]), wanted)
     _wait_for(reading, len(wanted), "Savings Plans' rates", progress if uncached else None)
@@ -122,10 +131,12 @@ class _Visit:
     member: Member
     access: Access
     now: datetime
-    plans_to_rate: list[PlanRates] = field(default_factory=list)
+    region_is_closed: bool = False  # the account has not enabled it, and so runs nothing there
     _ec2: _Ec2Records | None = None
     _capacity_reservations: list[Document] = field(default_factory=list)
     _plans: list[Document] = field(default_factory=list)
+    _plans_client: Any = None
+    _plans_to_rate: list[str] = field(default_factory=list)
     _rates: dict[str, Rates] = field(default_factory=dict)
     _failures: set[str] = field(default_factory=set)
 
@@ -133,13 +144,26 @@ class _Visit:
         with self._noting_failure():
             clients = self.access.enter(self.member.id)
             ec2 = Ec2(clients("ec2"))
+            try:
+                ris = ec2.reserved_instances()
+            except AwsError as error:
+                code, _ = aws.answer_behind(error)
+                if code not in _NOT_ENABLED or self.member.id == self.access.account:
+                    raise
+                self._read_outside_the_region(clients("savingsplans"))
+                return
             # All or nothing: without the instances, every RI would look idle.
-            self._ec2 = _Ec2Records(
-                ec2.reserved_instances(), ec2.modifications(), ec2.zone_ids(), ec2.every_instance()
-            )
+            self._ec2 = _Ec2Records(ris, ec2.modifications(), ec2.zone_ids(), ec2.every_instance())
             with self._noting_failure():
                 self._capacity_reservations = ec2.capacity_reservation_pages()
             self._read_plans(clients("savingsplans"))
+
+    def zones(self) -> set[str]:
+        """Those in which it runs instances, or could."""
+        return {*self._ec2.zone_ids, *(each.zone for each in self._ec2.instances)} if self._ec2 else set()
+
+    def plan_rates(self, locations: Sequence[str]) -> list[PlanRates]:
+        return [PlanRates(self._plans_client, plan, locations, self.now) for plan in self._plans_to_rate]
 
     def read_rates(self, plan: PlanRates) -> None:
         with self._noting_failure():
@@ -151,25 +175,32 @@ class _Visit:
         source = f"account {self.member}"
         documents = {CAPACITY_RESERVATIONS: [(source, page) for page in self._capacity_reservations]}
         # A plan whose rates failed would be reported a second time, with advice that is meant for files.
-        if len(self._rates) == len(self.plans_to_rate):
+        if len(self._rates) == len(self._plans_to_rate):
             documents[PLANS] = [(source, page) for page in self._plans]
         return _LiveAccount(self.member.id, self.access.region, documents, self._rates, ec2=self._ec2)
 
     def omission(self) -> Omission | None:
-        return (
-            Omission(f"account {self.member}", "; ".join(sorted(self._failures))) if self._failures else None
-        )
+        if not self._failures:
+            return None
+        return UnreadInAccount(f"account {self.member}", "; ".join(sorted(self._failures)), self.member.id)
+
+    def _read_outside_the_region(self, client: Any) -> None:
+        """Its Compute plans reach every Region. That they can be listed also shows that its keys are good."""
+        self._read_plans(client)
+        self._ec2 = _Ec2Records([], [], {}, [])
+        self.region_is_closed = True
 
     def _read_plans(self, client: Any) -> None:
         pages = plan_pages(client)
         region = self.access.region
         plans = {plan.id: plan for page in pages for plan in records.plans(page)}
         self._plans = pages
-        self.plans_to_rate = [
-            PlanRates(client, plan.id, region, self.now)
+        self._plans_client = client
+        self._plans_to_rate = [
+            plan.id
             for plan in plans.values()
             if not (plan.why_not_in_force(self.now) or plan.why_unusable())
-            and (plan.type == "Compute" or plan.region == region)
+            and (plan.type == "Compute" or region_of(str(plan.region)) == region)
         ]
 
     @contextmanager
@@ -184,6 +215,10 @@ class _Visit:
         if self.member.id == self.access.account:
             return str(error)
         reason = str(error).replace("denied: the caller", f"denied: its role {self.access.role}")
-        return reason.replace(
-            "(AuthFailure): sign in again", f"(AuthFailure): is {self.access.region} enabled in it?"
-        )
+        _, message = aws.answer_behind(error)
+        if "service control policy" in message:
+            return (
+                f"{reason}, which a service control policy denies. Its instances and commitments would still "
+                f"count: exempt the role, or pass --no-sharing {self.member.id} if it has sharing turned off"
+            )
+        return reason.removesuffix(": sign in again")

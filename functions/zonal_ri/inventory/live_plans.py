@@ -1,6 +1,6 @@
 """Savings Plans and their rates, from AWS."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
 from sys import intern
@@ -33,15 +33,17 @@ def plan_pages(client: Any) -> list[Document]:
 
 
 class PlanRates:
-    """One plan's rates for EC2 in one Region."""
+    """One plan's rates for EC2. The locations are a Region, and then its Local and Wavelength Zones."""
 
-    def __init__(self, client: Any, plan_id: str, region: str, now: datetime) -> None:
+    def __init__(self, client: Any, plan_id: str, locations: Sequence[str], now: datetime) -> None:
         self.plan_id = plan_id
         self.warnings: list[str] = []
         self._client = client
-        self._region = region
+        self._locations = list(locations)
         self._now = now
-        self._path = cache.place("rates", client.meta.endpoint_url, plan_id, region).with_suffix(".json")
+        self._path = cache.place("rates", client.meta.endpoint_url, plan_id, self._locations).with_suffix(
+            ".json"
+        )
         self._copy = _in_memory.get(self._path) or cache.read(self._path, _from_rows)
         if self._copy:
             _in_memory[self._path] = self._copy
@@ -72,7 +74,7 @@ class PlanRates:
     def _download(self) -> Rates:
         """Each page is parsed and dropped, because its rows are many times the size of their rates."""
         action = "savingsplans:DescribeSavingsPlanRates"
-        filters = [{"name": "region", "values": [self._region]}, {"name": "productType", "values": ["EC2"]}]
+        filters = [{"name": "region", "values": self._locations}, {"name": "productType", "values": ["EC2"]}]
         pages = _pages(self._client.describe_savings_plan_rates, savingsPlanId=self.plan_id, filters=filters)
         rates: Rates = {}
         try:
@@ -84,7 +86,7 @@ class PlanRates:
         except InputError as error:
             raise AwsError(f"{action}: the reply cannot be read: {error}") from error
         if not rates:
-            raise AwsError(f"{action}: AWS lists no EC2 rates in {self._region}")
+            raise AwsError(f"{action}: AWS lists no EC2 rates in {self._locations[0]}")
         return rates
 
 

@@ -27,9 +27,9 @@ class KnownCommitments:
             return cls(commitments=commitments)
         # A cap counts its NodePool's own nodes, so those must not use up the allowance first.
         own = [
-            instance.pool
+            instance.charged_as
             for instance in commitments.launched_by_karpenter(cluster)
-            if instance.pool and is_for_allowance(instance.nodepool or "")
+            if instance.charged_as and is_for_allowance(instance.nodepool or "")
         ]
         return cls(commitments=commitments, spare=Spare.of(commitments.replacing(own, ()), catalog))
 
@@ -64,7 +64,7 @@ class KnownCommitments:
         commitments = self.for_moves
         nodes = [node for node in cluster.nodes.values() if node.nodepool and node.capacity_type == ON_DEMAND]
         listed = commitments.launched_by_karpenter(name, {node.instance_id for node in nodes})
-        was = [instance.pool for instance in listed if instance.pool]
+        was = [instance.charged_as for instance in listed if instance.charged_as]
         return commitments.replacing(was, map(cluster.billing, nodes))
 
 

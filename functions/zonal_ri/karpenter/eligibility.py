@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
-from zonal_ri.accounting.pools import ON_DEMAND
+from zonal_ri.accounting.pools import ON_DEMAND, is_local
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ENABLED, sorts_after
 from zonal_ri.kube.labels import CAPACITY_TYPE, NODEPOOL
@@ -62,7 +62,7 @@ class Eligibility:
         return None
 
     def types_for(self, original: NodePool, allowance: Allowance) -> list[str]:
-        """Those of the allowance's types that the original could launch On-Demand, in some zone."""
+        """The allowance's types that the original could launch On-Demand, in an Availability Zone."""
         template = NodeTemplate.of(self._launches, original)
         axes = self._launches.axes
         if (template.grid.node_class.platform, template.grid.tenancy) != (
@@ -73,8 +73,15 @@ class Eligibility:
         launchable = template.allowed & axes.offered
         if self._keeps_to_plain_types(template):
             launchable &= axes.plain
-        by_type = launchable[CAPACITY_TYPES.index(ON_DEMAND)].any(axis=0)
+        in_the_region = [not is_local(zone) for zone in axes.zones]
+        by_type = launchable[CAPACITY_TYPES.index(ON_DEMAND)][in_the_region].any(axis=0)
         return [name for name in allowance.instance_types if by_type[axes.type_index[name]]]
+
+    def local_zones_of(self, original: NodePool) -> list[str]:
+        """The Local and Wavelength Zones in which the original could launch."""
+        allowed = NodeTemplate.of(self._launches, original).allowed
+        zones = enumerate(self._launches.axes.zones)
+        return [zone for position, zone in zones if is_local(zone) and allowed[:, position].any()]
 
     def allowance_weight(self, original: NodePool) -> int:
         """No higher than any pool's."""

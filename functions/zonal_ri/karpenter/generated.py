@@ -8,7 +8,7 @@ from typing import Any
 from numpy import base_repr
 
 from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
-from zonal_ri.accounting.pools import ON_DEMAND
+from zonal_ri.accounting.pools import ON_DEMAND, is_local
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.kube import labels
 from zonal_ri.kube.nodepools import NodePool
@@ -98,6 +98,13 @@ def for_allowance(
     return _nodepool(name, original.name, allowance.id, _narrowed(original, pins, allowance.tenancy, weight))
 
 
+def keep_out_of(local_zones: Sequence[str], spec: Manifest) -> None:
+    """No RI covers a Local or Wavelength Zone, and a plan's rates differ there, so no cap holds in one."""
+    if local_zones:
+        requirement = {"key": labels.ZONE, "operator": "NotIn", "values": list(local_zones)}
+        spec["template"]["spec"]["requirements"].append(requirement)
+
+
 def _narrowed(original: NodePool, pins: dict[str, list[str]], tenancy: str, weight: int) -> Manifest:
     spec = _without_nulls(original.raw_spec)
     node = spec["template"]["spec"]
@@ -148,6 +155,9 @@ def following(existing: NodePool, original: NodePool) -> Manifest:
         types = sorted(pinned.only or ()) if pinned else []
         pins = {labels.INSTANCE_TYPE: [each for each in types if name in (each, each.partition(".")[0])]}
     spec = _narrowed(original, pins, tenancy, existing.spec.weight)
+    if zones := existing.requirements.get(labels.ZONE):
+        local_zones = sorted(filter(is_local, zones.never))
+        keep_out_of([each for each in local_zones if original.requirements.admits(labels.ZONE, each)], spec)
     return _nodepool(existing.name, original.name, pool_id, spec)
 
 

@@ -166,6 +166,7 @@ class Matchmaker:
         elif instance_types:
             weight = self._rules.allowance_weight(original)
             nodepool = generated.for_allowance(name, original, allowance, instance_types, weight)
+            generated.keep_out_of(self._rules.local_zones_of(original), nodepool["spec"])
             nodepool = protection.noting_users_budget(nodepool, original)
             pairing.allowance_pairs[name] = AllowancePair(original, allowance, nodepool)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 
 from pydantic import Field
 
-from zonal_ri.accounting.platforms import LINUX, PLATFORMS, WINDOWS
+from zonal_ri.accounting.platforms import LINUX, PRICED_PLATFORMS, WINDOWS
 from zonal_ri.errors import InputError
 from zonal_ri.kube.kubelet import Kubelet, KubeletSettings
 from zonal_ri.kube.quantities import GIB
@@ -219,8 +219,8 @@ class NodeClassObject(Object):
         """The platform that EC2 bills its instances as, which decides the RIs that they can use."""
         default = WINDOWS if family.windows_build else LINUX
         platform = self.metadata.annotations.get(PLATFORM_ANNOTATION, default)
-        if platform not in PLATFORMS:
-            known = "; ".join(sorted(PLATFORMS))
+        if platform not in PRICED_PLATFORMS:
+            known = "; ".join(sorted(PRICED_PLATFORMS))
             raise InputError(
                 f"{self.kind} {self.name}: {PLATFORM_ANNOTATION}: {platform!r} is not one of {known}"
             )

@@ -61,7 +61,8 @@ class Bill:
     @property
     def total(self) -> float | None:
         """None if anything that is charged has no known price."""
-        return None if self.unpriced else self.priced_total
+        is_unknown = self.unpriced or self.why_not_comparable(replace(self, fleet=Counter()))
+        return None if is_unknown else self.priced_total
 
     @cached_property
     def priced_total(self) -> float:
@@ -72,6 +73,14 @@ class Bill:
     @property
     def unpriced(self) -> list[BilledAs]:
         return [instance for instance in self.uncovered if self.list_price(instance) is None]
+
+    @property
+    def warnings(self) -> list[str]:
+        return []
+
+    def why_not_comparable(self, other: "Bill") -> str | None:
+        """The unknown price or rate, of usage beside the fleet, that the difference of the two depends on."""
+        return None
 
     def cost_of(self, launch: Iterable[BilledAs] = (), remove: Iterable[BilledAs] = ()) -> float | None:
         """What the change adds to the bill, which is negative for a saving."""
@@ -87,6 +96,8 @@ class Bill:
 
         An unknown price makes it None only if the two differ in how many such instances are charged.
         """
+        if self.why_not_comparable(other):
+            return None
         difference = self.uncovered.copy()
         difference.subtract(other.uncovered)
         cost = 0.0
@@ -124,6 +135,11 @@ class Bill:
     def compute_rates(self, instance: BilledAs) -> list[float | None]:
         """For each Compute plan."""
         return []
+
+    @property
+    def priced_slots(self) -> Counter[BilledAs]:
+        """The Zonal RIs' slots that can be filled at a known cost."""
+        return self.zonal_ris.slots
 
     def free_slots(self, instance: BilledAs) -> int:
         """How many more such instances would fill a Zonal RI, and so also have capacity reserved for them."""

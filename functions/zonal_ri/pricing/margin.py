@@ -13,10 +13,13 @@ from zonal_ri.pricing.discounts import Demand, Discount, Item, Step, add_to, cop
 from zonal_ri.pricing.order import Coverage, Order, Scope, by_family
 from zonal_ri.pricing.outside import Outside
 from zonal_ri.pricing.plans import ComputePlan
+from zonal_ri.pricing.unknowns import UnknownPart, Unknowns
 from zonal_ri.pricing.zonal import ZonalRi
 
 _FAMILIES_KEPT = 4096
 _OTHER_ACCOUNTS = "*"
+# USD an hour. A search sees this as the cost of a change that cannot be priced, and so never chooses one.
+_PROHIBITIVE = 10**6
 
 Usage = Mapping[Item, float]  # the fleet's On-Demand instances
 
@@ -29,6 +32,7 @@ def _scope_of(item: Item) -> Scope:
 class _Family(NamedTuple):
     coverage: Coverage
     left: Demand  # for the Compute plans
+    unknown: UnknownPart
 
 
 class Effect(NamedTuple):
@@ -41,9 +45,10 @@ class Effect(NamedTuple):
 
 
 class Margin:
-    def __init__(self, outside: Outside, slots: Mapping[Item, int]) -> None:
-        """`slots` is the fleet's share of each pool."""
+    def __init__(self, outside: Outside, slots: Mapping[Item, int], fleet: Usage) -> None:
+        """`slots` is the fleet's share of each pool, and `fleet` is what runs before any change."""
         self.outside = outside
+        self.unknowns = Unknowns(outside)
         pools = [
             ZonalRi(
                 id="", account=outside.account, scope=item.product.scope, units=n, hourly_cost=0, item=item
@@ -61,10 +66,11 @@ class Margin:
         self._discounts: dict[Scope | None, list[Discount]] = defaultdict(list)
         for discount in self.order.discounts:
             self._discounts[discount.scope].append(discount)
+        self._unknown_at_first = self.unknown_parts(fleet)
 
     def of(self, usage: Usage) -> Effect:
         families = self._families_of(usage)
-        cost = 0.0
+        cost = 0.0 if self._unknown_parts(families) == self._unknown_at_first else _PROHIBITIVE
         units_used: dict[Discount, float] = {}
         for scope, family in families.items():
             cost += family.coverage.priced_cost
@@ -77,6 +83,10 @@ class Margin:
             saved, used = self._apply_compute_plans(families, share)
             costs.append(cost - (saved - saved_anyway))
         return Effect(tuple(costs), units_used | used)
+
+    def unknown_parts(self, usage: Usage) -> dict[Scope, UnknownPart]:
+        """The difference between two fleets' costs is known only if these are equal."""
+        return self._unknown_parts(self._families_of(usage)) if self.unknowns.reasons else {}
 
     def discounts_for(self, item: Item) -> list[Discount]:
         """Those that match it, other than Compute plans."""
@@ -109,6 +119,13 @@ class Margin:
     def _saved_without_fleet(self) -> list[float]:
         return [self._apply_compute_plans({}, share)[0] for share in self.outside.compute_shares]
 
+    def _unknown_parts(self, families: dict[Scope, _Family]) -> dict[Scope, UnknownPart]:
+        parts = {}
+        for scope in self.unknowns.reasons:
+            family = families.get(scope) or self._without_fleet.get(scope)
+            parts[scope] = family.unknown if family else frozenset()
+        return parts
+
     def _families_of(self, usage: Usage) -> dict[Scope, _Family]:
         by_scope = defaultdict(list)
         for item, count in usage.items():
@@ -123,9 +140,11 @@ class Margin:
         # The accounts that own no Compute plan wait in one queue, so they can be one account.
         left: Demand = {}
         for item, by_account in coverage.uncovered.items():
+            if item.product not in self.outside.prices:
+                continue  # `Outside.compute_shares` allows for what it takes
             for account, amount in by_account.items():
                 add_to(left, item, account if account in self._plan_owners else _OTHER_ACCOUNTS, amount)
-        return _Family(coverage, left)
+        return _Family(coverage, left, self.unknowns.part_of(scope, coverage))
 
     def _apply_compute_plans(
         self, families: dict[Scope, _Family], share: float

@@ -1,7 +1,7 @@
 """The part of the Organization's bill that a planner cannot change: other usage, and every discount."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
@@ -14,8 +14,7 @@ from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.pricing.discounts import Demand, Discount, Item, add_to
 from zonal_ri.pricing.order import Order, by_family
-from zonal_ri.pricing.plans import ComputePlan, InstancePlan
-from zonal_ri.pricing.regional import RegionalRi
+from zonal_ri.pricing.plans import ComputePlan, Plan
 from zonal_ri.pricing.usage import demand_of, discounts_of, item_of
 from zonal_ri.pricing.zonal import ZonalRi
 
@@ -37,6 +36,7 @@ class Outside:
 
     account: str
     regions: frozenset[str]  # in which the fleet runs, or could launch
+    fleet_beyond_its_slots: frozenset[Product]
     demand: Demand
     discounts: Sequence[Discount]
     prices: Mapping[Product, float]
@@ -47,7 +47,7 @@ class Outside:
     def of(
         cls, commitments: Commitments, catalog: Catalog, pools: Sequence[Offering], fleet: Counter[Item]
     ) -> Self:
-        """Raises UnknownBillError if something unknown competes with the fleet for a discount."""
+        """Raises UnknownBillError if an account that shares discounts with the fleet's was not read."""
         organization = commitments.organization
         account = commitments.account
         for omission in organization.unread_for(account):
@@ -64,25 +64,24 @@ class Outside:
             _change(demand, item, account, -count)
         pooled = {pool_item(pool): pool for pool in pools}
         for item, pool in pooled.items():
-            # An unpriced fleet is not in `fleet`, so nothing tells its instances from the others.
-            outsiders = max(0, pool.used - fleet[item]) if item.product in prices else 0
+            outsiders = max(0, pool.used - fleet[item])
             demand.get(item, {}).pop(account, None)
             add_to(demand, item, account, outsiders - pool.reserved - pool.withheld)
 
         def is_pooled(discount: Discount) -> bool:
             return isinstance(discount, ZonalRi) and discount.account == account and discount.item in pooled
 
+        slots = Counter({item: pool.reserved + pool.withheld for item, pool in pooled.items()})
         outside = cls(
             account=account,
             regions=regions,
+            fleet_beyond_its_slots=frozenset(item.product for item in fleet - slots),
             demand={item: by_account for item, by_account in demand.items() if by_account},
             discounts=[discount for discount in discounts_of(sharing) if not is_pooled(discount)],
             prices=prices,
             compute_shares=_compute_shares(organization),
         )
-        for reason in outside._why_unknown(pooled):
-            raise UnknownBillError(reason)
-        return outside._leaving_unpriced_usage_unseen()
+        return outside._leaving_unknown_usage_unseen()
 
     @cached_property
     def borrowers(self) -> Counter[Item]:
@@ -95,37 +94,37 @@ class Outside:
             waiting[ri.item] -= round(ri.units) if ri.account != self.account else 0
         return +waiting
 
-    def _why_unknown(self, pooled: Iterable[Item]) -> Iterator[str]:
-        """A launch may push other usage off a discount, and then costs what that usage does."""
-        contested = [discount for discount in self.discounts if self._is_contested(discount)]
-        unpriced = {
-            item.product for item in pooled if self.borrowers[item] and item.product not in self.prices
-        }
+    @cached_property
+    def unpriced(self) -> list[Product]:
+        """Other usage with no known price, which no Zonal RI covers."""
+        return sorted(self._beyond_zonal_ris - self.prices.keys())
+
+    @cached_property
+    def unrated(self) -> dict[Product, Plan]:
+        """What is running, and may be covered by a plan whose rate for it we lack."""
+        plans = [each for each in self.discounts if isinstance(each, Plan) and each.may_lack_rates]
+        if not any(self.compute_shares):
+            plans = [plan for plan in plans if not isinstance(plan, ComputePlan)]
+        running = sorted(self._beyond_zonal_ris | self.fleet_beyond_its_slots) if plans else []
+        return {product: plan for plan in plans for product in running if plan.has_no_rate_for(product)}
+
+    @cached_property
+    def _beyond_zonal_ris(self) -> set[Product]:
         zonal_only = Order([each for each in self.discounts if isinstance(each, ZonalRi)], self.prices, ())
+        products = set()
         for scope, demand in by_family(self.demand).items():
-            if any(item.product not in self.prices for item in demand):
-                for product in zonal_only.within_family(scope, demand).unpriced:
-                    if any(discount.rate(Item(product)) for discount in contested):
-                        unpriced.add(product)
-        for product in sorted(unpriced):
-            yield f"no On-Demand price is known for {product}, which competes for a discount"
+            uncovered = zonal_only.within_family(scope, demand).uncovered
+            products |= {item.product for item, by_account in uncovered.items() if by_account}
+        return products
 
-    def _is_contested(self, discount: Discount) -> bool:
-        """Whether the fleet could take it from a different product."""
-        if isinstance(discount, ComputePlan):
-            return len(self.compute_shares) == 1 and self.compute_shares[0] > 0
-        flexible = isinstance(discount, InstancePlan) or (isinstance(discount, RegionalRi) and discount.sizes)
-        return bool(flexible and discount.scope and discount.scope[0] in self.regions)
-
-    def _leaving_unpriced_usage_unseen(self) -> Self:
-        """Like Fargate's, it then takes some part of the Compute plans between none and all."""
-        discounts = []
-        for discount in self.discounts:
-            if isinstance(discount, ComputePlan):
-                rates = {product: rate for product, rate in discount.rates.items() if product in self.prices}
-                discounts.append(replace(discount, rates=rates))
-        others = [discount for discount in self.discounts if not isinstance(discount, ComputePlan)]
-        return replace(self, discounts=[*others, *discounts])
+    def _leaving_unknown_usage_unseen(self) -> Self:
+        """Like Fargate's, usage with no price or no rate takes anything up to all of the Compute plans."""
+        plans = [each for each in self.discounts if isinstance(each, ComputePlan)]
+        if not (plans and self.compute_shares[-1]):
+            return self
+        if self.unrated or any(product in plan.rates for plan in plans for product in self.unpriced):
+            return replace(self, compute_shares=(*self.compute_shares, 0))
+        return self
 
 
 def pool_item(pool: Offering) -> Item:

@@ -62,7 +62,7 @@ def _vcpus_by_allowance(outside: Outside, catalog: Catalog) -> dict[Allowance, i
     """One type's allowance has only its RIs, and its family's has the rest, so nothing is offered twice."""
     allowances = _allowances(outside, catalog)
     ris = [each for each in outside.discounts if not isinstance(each, InstancePlan)]
-    ris_alone = Margin(replace(outside, discounts=ris), {})
+    ris_alone = Margin(replace(outside, discounts=ris), {}, {})
     vcpus = {}
     taken = {}
     for allowance, products in allowances.items():
@@ -70,7 +70,7 @@ def _vcpus_by_allowance(outside: Outside, catalog: Catalog) -> dict[Allowance, i
             vcpus[allowance] = _free_vcpus(ris_alone, {}, products[0], hardware.vcpus, _MOST_VCPUS)
             taken[Item(products[0])] = vcpus[allowance] / hardware.vcpus
 
-    with_plans = Margin(outside, {})
+    with_plans = Margin(outside, {}, {})
     for allowance, products in allowances.items():
         if allowance not in vcpus:
             most = _MOST_VCPUS
@@ -102,7 +102,7 @@ def _allowances(outside: Outside, catalog: Catalog) -> dict[Allowance, list[Prod
 
 
 def _matches(discount: Discount, products: Sequence[Product]) -> Iterator[tuple[str, Product]]:
-    """Each product that it covers in any zone, with the name of its allowance."""
+    """Each product that it covers in any Availability Zone, with the name of its allowance."""
     for product in products:
         if discount.rate(Item(product)):
             one_type = isinstance(discount, RegionalRi) and discount.sizes is None

@@ -1,5 +1,6 @@
 """A fleet's `Bill` under every commitment of the Organization."""
 
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
@@ -68,12 +69,31 @@ class WholeBill(Bill):
     @cached_property
     def uncovered(self) -> Counter[BilledAs]:
         undiscounted = {each: n for each, n in self.fleet.items() if self.item_of(each) is None}
-        return self.zonal_ris.leave_uncovered(Counter(undiscounted))
+        return Counter(undiscounted) - self.priced_slots
+
+    @cached_property
+    def priced_slots(self) -> Counter[BilledAs]:
+        """Filling a lent slot costs what the borrower then pays, so that needs a price too."""
+        slots = self.zonal_ris.slots
+        return slots - Counter({each: self.borrowers(each) for each in slots if self.item_of(each) is None})
+
+    @property
+    def warnings(self) -> list[str]:
+        return [
+            f"some launches and moves in the {family} family cannot be priced, and are avoided: {reason}"
+            for (_, family), reason in sorted(self.margin.unknowns.reasons.items())
+        ]
+
+    def why_not_comparable(self, other: Bill) -> str | None:
+        if not self.margin.unknowns.reasons:
+            return None
+        ours = self.margin.unknown_parts(self._priced_usage)
+        theirs = self.margin.unknown_parts(self.with_fleet(other.fleet)._priced_usage)
+        return next((self.margin.unknowns.reasons[each] for each in ours if ours[each] != theirs[each]), None)
 
     @cached_property
     def discounted_costs(self) -> tuple[float, ...]:
-        usage = {item: n for each, n in self.fleet.items() if (item := self.item_of(each))}
-        return self.margin.of(usage).costs
+        return self.margin.of(self._priced_usage).costs
 
     def charges_in_turn(self, launches: Iterable[BilledAs]) -> list[Charge]:
         """Like launches are taken together, at the place of the first. The costs add up to `cost_of` all."""
@@ -81,13 +101,16 @@ class WholeBill(Bill):
         charges = super().charges_in_turn(launches)
         positions = defaultdict(list)
         for position, instance in enumerate(launches):
-            if self.item_of(instance):
-                positions[instance].append(position)
+            positions[instance].append(position)
         bill = self
         for instance, alike in positions.items():
-            for position, cost in zip(alike, bill._costs_in_turn(instance, len(alike)), strict=True):
-                charges[position] = charges[position]._replace(hourly_cost=round(cost, _DECIMALS) + 0.0)
-            bill = bill.after(launch=[instance] * len(alike))
+            if self.item_of(instance):
+                for position, cost in zip(alike, bill._costs_in_turn(instance, len(alike)), strict=True):
+                    charges[position] = charges[position]._replace(hourly_cost=cost)
+                bill = bill.after(launch=[instance] * len(alike))
+            elif self.list_price(instance) is None:
+                for position in alike[max(0, self.priced_slots[instance] - self.fleet[instance]) :]:
+                    charges[position] = charges[position]._replace(hourly_cost=None)
         return charges
 
     def is_discountable(self, instance: BilledAs) -> bool:
@@ -98,12 +121,20 @@ class WholeBill(Bill):
         item = self.item_of(instance)
         return [plan.rate(item) if item else None for plan in self.margin.compute_plans]
 
-    def _costs_in_turn(self, instance: BilledAs, count: int) -> Iterator[float]:
-        @cache
-        def total_with(launches: int) -> float:
-            return self.with_fleet(self.fleet + Counter({instance: launches})).priced_total
+    @property
+    def _priced_usage(self) -> dict[Item, int]:
+        return {item: n for each, n in self.fleet.items() if (item := self.item_of(each))}
 
-        return _steps(total_with, 0, count)
+    def _costs_in_turn(self, instance: BilledAs, count: int) -> list[float | None]:
+        @cache
+        def bill_with(launches: int) -> Self:
+            return self.with_fleet(self.fleet + Counter({instance: launches}))
+
+        known = bisect_left(
+            range(1, count + 1), True, key=lambda n: bool(bill_with(n).why_not_comparable(self))
+        )
+        costs = _steps(lambda n: bill_with(n).priced_total, 0, known) if known else ()
+        return [*(round(cost, _DECIMALS) + 0.0 for cost in costs), *[None] * (count - known)]
 
 
 def _steps(total: Callable[[int], float], first: int, last: int) -> Iterator[float]:
@@ -119,7 +150,7 @@ def _steps(total: Callable[[int], float], first: int, last: int) -> Iterator[flo
 
 
 def _margin(outside: Outside, bill: Bill) -> Margin:
-    return Margin(outside, _usage(bill, bill.zonal_ris.slots))
+    return Margin(outside, _usage(bill, bill.zonal_ris.slots), _usage(bill, bill.fleet))
 
 
 def _usage(bill: Bill, instances: Counter[BilledAs]) -> Counter[Item]:

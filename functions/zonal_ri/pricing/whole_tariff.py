@@ -81,7 +81,7 @@ class WholeTariff(Tariff):
             priced_by_zone=np.array(by_zone)[pool] | spot,
             _pool=pool,
             _price_outside_pools=np.where(pool == NO_POOL, plain.list_price, 0),
-            _slots=np.array([0, *(bill.zonal_ris.slots[instance] for instance in pools)]),
+            _slots=np.array([0, *(bill.priced_slots[instance] for instance in pools)]),
             _overflow_price=np.array([0, *(to_micros(bill.list_price(instance)) for instance in pools)]),
             _margin=margin,
             _items=[None, *items],

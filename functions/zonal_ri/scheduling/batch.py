@@ -120,7 +120,7 @@ class Batch:
             hourly_cost=_rounded(with_ris.excess_over(before)),
             hourly_cost_without_ris=_rounded(cost_without_ris),
             hourly_saving=_rounded(saving),
-            warnings=(*self._launches.warnings, *_unpriced_warnings(with_ris)),
+            warnings=(*self._launches.warnings, *before.warnings, *_unpriced_warnings(with_ris)),
             hourly_cost_if_compute_plans_are_full=_rounded(costs[1]) if len(costs) > 1 else None,
             held_back=tuple(self._held_back()),
             not_seen=self._not_seen,
