@@ -5,6 +5,7 @@ import pytest
 
 from tests.objects import catalog, node_class
 from tests.world import DATA, G5, START, A, B, needs_data
+from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.catalog import download
 from zonal_ri.documents.exports import Exports
 from zonal_ri.sandbox.catalog import Stock, product
@@ -148,7 +149,8 @@ def test_another_platforms_prices_are_loaded_when_asked_for_and_cached_apart(wor
 
     def loaded(*platforms):
         lines = []
-        found = download.complete(Exports(), None, START, lines.append, platforms=platforms)
+        running = [PoolKey(A, G5, platform, "default") for platform in platforms]
+        found = download.complete(Exports(), None, START, lines.append, running=running)
         return {platform for _, platform, _ in Catalog.from_exports(found).on_demand}, len(lines)
 
     assert loaded() == ({"Linux/UNIX"}, 5)
