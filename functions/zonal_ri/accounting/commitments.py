@@ -56,6 +56,11 @@ class Commitments:
             if is_ours and instance.charged_as:
                 yield instance
 
+    @property
+    def empty_reservation_slots(self) -> dict[str, int]:
+        """By the id of each Capacity Reservation that was read."""
+        return {each.id: each.empty for each in self.organization.capacity_reservations}
+
     def may_be_in_capacity_reservation(self, instance_id: str, key: PoolKey) -> bool:
         """An instance that is newer than the listing may have gone into any reservation that it matches."""
         if listed := self._by_id.get(instance_id):

@@ -141,7 +141,9 @@ def _print_placements(placements: tuple[Placement, ...]) -> None:
 
 def _capacity(placed: Placement) -> str:
     if placed.pool_id:
-        return "lent RI slot" if placed.hourly_cost else "free RI slot"
+        return "lent RI slot" if placed.ec2_charges_for_it else "free RI slot"
+    if placed.capacity_reservation_id:
+        return f"reserved, {placed.capacity_reservation_id}"
     if placed.capacity_type == ON_DEMAND and placed.hourly_cost == 0:
         return "on-demand, covered"
     return placed.capacity_type

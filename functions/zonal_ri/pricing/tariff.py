@@ -59,13 +59,14 @@ class LinearProgram(Protocol):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Tariff:
-    list_price: Ints  # [hosts] NOT_FOR_SALE if it can be had only in a free slot
-    compute_rates: Ints  # [hosts, Compute plans] NOT_FOR_SALE where the plan does not cover it
+    list_price: Ints  # [hosts] with its fee. NOT_FOR_SALE if it can be had only in a free slot
+    compute_rates: Ints  # [hosts, Compute plans] with its fee. NOT_FOR_SALE where the plan does not cover it
     for_sale: Mask  # [hosts]
     discountable: Mask  # [hosts] whether any other commitment could pay for it
     priced_by_zone: Mask  # [hosts] whether it could cost less than its twin in another zone
     _pool: Ints  # [hosts]
-    _price_outside_pools: Ints  # [hosts] 0 for a host in a pool, which is charged through its pool
+    _fee: Ints  # [hosts] Auto Mode's, which no commitment covers
+    _price_outside_pools: Ints  # [hosts] only the fee for a host in a pool, whose pool is charged the rest
     _slots: Ints  # [pools]
     _overflow_price: Ints  # [pools] of each instance beyond the slots
 
@@ -74,10 +75,11 @@ class Tariff:
         """`for_sale` is False for a host that EC2 would launch only into a reserved slot."""
         pools = list(bill.zonal_ris.slots)
         pool_numbers = {instance: number for number, instance in enumerate(pools, start=NO_POOL + 1)}
-        pool = np.array([pool_numbers.get(host, NO_POOL) for host in hosts], dtype=np.int64)
+        pool = np.array([pool_numbers.get(host.to_ec2, NO_POOL) for host in hosts], dtype=np.int64)
         in_pool = pool != NO_POOL
         spot = np.array([host.capacity_type == SPOT for host in hosts], dtype=bool)
-        prices = np.array([to_micros(bill.list_price(host)) for host in hosts], dtype=np.int64)
+        fees = np.array([to_micros(bill.fee(host)) for host in hosts], dtype=np.int64)
+        prices = np.array([to_micros(bill.list_price(host)) for host in hosts], dtype=np.int64) + fees
         sold = np.array(for_sale, dtype=bool)
         prices[~sold] = NOT_FOR_SALE
         return cls(
@@ -87,7 +89,8 @@ class Tariff:
             discountable=in_pool,
             priced_by_zone=in_pool | spot,
             _pool=pool,
-            _price_outside_pools=np.where(in_pool, 0, prices),
+            _fee=fees,
+            _price_outside_pools=np.where(in_pool, fees, prices),
             _slots=np.array([0, *bill.zonal_ris.slots.values()]),
             _overflow_price=np.array([0, *(to_micros(bill.list_price(instance)) for instance in pools)]),
         )
@@ -130,19 +133,22 @@ class Tariff:
 
     def price_of_one_more(self, tally: Tally, hosts: Ints) -> Ints:
         """What each of `hosts`, launched alone, would add to the bill. It may be NOT_FOR_SALE."""
-        return np.where(self._has_free_slot(tally, hosts), 0, self.list_price[hosts])
+        return np.where(self._has_free_slot(tally, hosts), self._fee[hosts], self.list_price[hosts])
 
     def most_affordable(self, tally: Tally, host: int, money: int, most: int) -> int:
         """No more than this many of the host, up to `most`, can be launched for the money."""
         pool = self._pool[host]
         free_slots = max(0, int(self._slots[pool] - tally.filled[pool]))
+        if fee := int(self._fee[host]):
+            free_slots = min(free_slots, money // fee)
+            money -= free_slots * fee
         if not self.for_sale[host]:
             return min(most, free_slots)
         return min(most, free_slots + money // max(1, int(self.list_price[host])))
 
     def price_class(self, host: int) -> Hashable:
         """Hosts of one class change any bill by the same amount."""
-        return int(self.list_price[host]), int(self._pool[host])
+        return int(self.list_price[host]), int(self._pool[host]), int(self._fee[host])
 
     # What a host costs once the commitments that it uses up are counted too
 
@@ -156,14 +162,14 @@ class Tariff:
         That is never 0, so callers may divide by it. Of two slots with no other use, the smaller costs less.
         """
         pools = self._pool[hosts]
-        slot_cost = worth.slot[pools] + self._overflow_price[pools] / SLOT_TIE_BREAK + 1
+        slot_cost = self._fee[hosts] + worth.slot[pools] + self._overflow_price[pools] / SLOT_TIE_BREAK + 1
         return np.where(self._has_free_slot(tally, hosts), slot_cost, self.list_price[hosts])
 
     def opportunity_cost_of_keeping(self, tally: Tally, host: int, worth: CommitmentWorth) -> float:
         """What a running host adds to the bill or, if it is covered, what its slot could save elsewhere."""
         pool = self._pool[host]
         if pool != NO_POOL and tally.filled[pool] <= self._slots[pool]:
-            return float(worth.slot[pool])
+            return float(worth.slot[pool] + self._fee[host])
         return float(self.list_price[host])
 
     def worth_used_up(self, before: Tally, after: Tally, worth: CommitmentWorth) -> float:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, lru_cache
 from math import isclose
@@ -12,7 +12,7 @@ from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
 from zonal_ri.catalog.catalog import Catalog
-from zonal_ri.pricing.bill import Bill, Charge
+from zonal_ri.pricing.bill import Bill, Charge, split_by_biller
 from zonal_ri.pricing.discounts import NOTHING, Item
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.margin import Margin
@@ -35,7 +35,8 @@ def bill_of(
         return plain
     outside = Outside.of(commitments, catalog, pools, _usage(plain, plain.fleet))
     items = cache(lambda instance: _item(instance) if _is_priced_on_demand(plain, instance) else None)
-    return WholeBill(catalog, plain.fleet, plain.zonal_ris, _margin(outside, plain), items)
+    margin = _margin(outside, plain)
+    return WholeBill(catalog, plain.fleet, plain.zonal_ris, margin, items, in_auto_mode=plain.in_auto_mode)
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class WholeBill(Bill):
         )
 
     def with_fleet(self, fleet: Counter[BilledAs]) -> Self:
-        return replace(self, fleet=fleet)
+        running, in_auto_mode = split_by_biller(fleet)
+        return replace(self, fleet=running, in_auto_mode=in_auto_mode)
 
     def borrowers(self, instance: BilledAs) -> int:
         """How many instances of other accounts would take the discount of this pool's idle slots."""
@@ -95,10 +97,9 @@ class WholeBill(Bill):
     def discounted_costs(self) -> tuple[float, ...]:
         return self.margin.of(self._priced_usage).costs
 
-    def charges_in_turn(self, launches: Iterable[BilledAs]) -> list[Charge]:
+    def _ec2_charges_in_turn(self, launches: Sequence[BilledAs]) -> list[Charge]:
         """Like launches are taken together, at the place of the first. The costs add up to `cost_of` all."""
-        launches = list(launches)
-        charges = super().charges_in_turn(launches)
+        charges = super()._ec2_charges_in_turn(launches)
         positions = defaultdict(list)
         for position, instance in enumerate(launches):
             positions[instance].append(position)

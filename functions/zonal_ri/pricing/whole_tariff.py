@@ -62,10 +62,11 @@ class WholeTariff(Tariff):
     @classmethod
     def of_whole(cls, bill: WholeBill, hosts: Sequence[BilledAs], for_sale: Sequence[bool]) -> "WholeTariff":
         plain = Tariff.of(bill, hosts, for_sale)
-        in_pools = [host for host in hosts if bill.item_of(host) or host in bill.zonal_ris.slots]
+        instances = [host.to_ec2 for host in hosts]
+        in_pools = [host for host in instances if bill.item_of(host) or host in bill.zonal_ris.slots]
         pools = list(dict.fromkeys(in_pools))
         pool_numbers = {instance: number for number, instance in enumerate(pools, start=NO_POOL + 1)}
-        pool = np.array([pool_numbers.get(host, NO_POOL) for host in hosts], dtype=np.int64)
+        pool = np.array([pool_numbers.get(host, NO_POOL) for host in instances], dtype=np.int64)
         items = [bill.item_of(instance) for instance in pools]
 
         margin = bill.margin
@@ -75,12 +76,14 @@ class WholeTariff(Tariff):
         rates = [[to_micros(rate) or NOT_FOR_SALE for rate in bill.compute_rates(host)] for host in hosts]
         return cls(
             list_price=plain.list_price,
-            compute_rates=np.array(rates, dtype=np.int64).reshape(len(hosts), len(margin.compute_plans)),
+            compute_rates=np.array(rates, dtype=np.int64).reshape(len(hosts), len(margin.compute_plans))
+            + plain._fee[:, np.newaxis],
             for_sale=plain.for_sale,
             discountable=np.array(discountable)[pool],
             priced_by_zone=np.array(by_zone)[pool] | spot,
             _pool=pool,
-            _price_outside_pools=np.where(pool == NO_POOL, plain.list_price, 0),
+            _fee=plain._fee,
+            _price_outside_pools=np.where(pool == NO_POOL, plain.list_price, plain._fee),
             _slots=np.array([0, *(bill.priced_slots[instance] for instance in pools)]),
             _overflow_price=np.array([0, *(to_micros(bill.list_price(instance)) for instance in pools)]),
             _margin=margin,
@@ -132,7 +135,7 @@ class WholeTariff(Tariff):
         pools = self._pool[hosts]
         estimate = (self._overflow_price * (1 - self._share_covered(tally)))[pools].astype(np.int64)
         launchable = self.for_sale[hosts] | self._has_free_slot(tally, hosts)
-        return np.where(launchable & (pools != NO_POOL), estimate, self.list_price[hosts])
+        return np.where(launchable & (pools != NO_POOL), estimate + self._fee[hosts], self.list_price[hosts])
 
     def most_affordable(self, tally: Tally, host: int, money: int, most: int) -> int:
         if not self.for_sale[host]:
@@ -146,7 +149,7 @@ class WholeTariff(Tariff):
         item = self._items[self._pool[host]]
         if item is None or not self.for_sale[host]:
             return super().price_class(host)
-        return as_contested(item, self._margin)
+        return as_contested(item, self._margin), int(self._fee[host])
 
     def _share_covered(self, tally: Tally) -> Floats:
         """[pools] how much of one more instance the idle units would pay for."""
@@ -163,11 +166,11 @@ class WholeTariff(Tariff):
         if_covered = worth.slot + self._overflow_price / SLOT_TIE_BREAK + 1
         costs = covered * if_covered + (1 - covered) * np.maximum(1, self._overflow_price)
         pools = self._pool[hosts]
-        return np.where(pools != NO_POOL, costs[pools], self.list_price[hosts])
+        return np.where(pools != NO_POOL, costs[pools] + self._fee[hosts], self.list_price[hosts])
 
     def opportunity_cost_of_keeping(self, tally: Tally, host: int, worth: CommitmentWorth) -> float:
         saved = self.money_to_spend(tally, self.after(tally, [host], []))
-        return max(saved, float(worth.slot[self._pool[host]]))
+        return max(saved, float(worth.slot[self._pool[host]] + self._fee[host]))
 
     def worth_used_up(self, before: Tally, after: Tally, worth: CommitmentWorth) -> float:
         taken = self._state(before.filled.tobytes()).idle - self._state(after.filled.tobytes()).idle
@@ -203,7 +206,7 @@ class WholeTariff(Tariff):
             found: dict[int, float] = {}
             if item := self._contested[pool]:
                 found |= {rows.of_item[item]: 1 for rows in ends}
-            elif self._price_outside_pools[host]:
+            if self._price_outside_pools[host]:
                 found |= dict.fromkeys(no_dearer, self._price_outside_pools[host] / MICROS)
             if pool in slot_rows:
                 found[slot_rows[pool]] = 1

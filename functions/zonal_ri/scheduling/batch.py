@@ -1,9 +1,10 @@
 """One batch of NodeClaims: who gets which launch, what that costs, and why."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import timedelta
 
+from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.explain import Detail, Explanation, Omission
 from zonal_ri.accounting.offerings import Offering
@@ -15,15 +16,18 @@ from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.launches.fences import NO_FENCES, Fences
 from zonal_ri.launches.model import LaunchModel
+from zonal_ri.launches.reservations import RESERVED
 from zonal_ri.ledger.client import Ledger
 from zonal_ri.ledger.supply import read_supply
-from zonal_ri.pricing.bill import Bill
+from zonal_ri.pricing.bill import Bill, total_of
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.outside import UnknownBillError
 from zonal_ri.pricing.whole_bill import WholeBill, bill_of
 from zonal_ri.scheduling.assignment import assign
 from zonal_ri.scheduling.choices import Choices, Chooser
+from zonal_ri.scheduling.limits import within_limits
 from zonal_ri.scheduling.plan import Placement, Plan
+from zonal_ri.scheduling.reserved import assign_reservations
 from zonal_ri.scheduling.slots import Slots
 from zonal_ri.scheduling.whole_assignment import WholeAssigner
 
@@ -70,11 +74,15 @@ class Batch:
                 self._skipped.append(Omission(claim.name, reason))
             else:
                 self.choices.append(self._chooser.choices(claim))
+        self.choices = within_limits(self._launches, self.choices, self.pools)
+        empty = (commitments or NOT_GIVEN).empty_reservation_slots
+        self._reserved = self._in_reservations(empty, supply.snapshot.claims)
+        unreserved = [choices for choices in self.choices if choices.name not in self._reserved]
         self._whole_assigner = None
         if isinstance(self._bill, WholeBill):
             for_sale = [self._chooser.is_for_sale(pool) for pool in self.pools]
             self._whole_assigner = WholeAssigner(self._bill, self.pools, for_sale)
-        self.slots = Slots(self.pools, self.choices, supply.snapshot.claims, self._whole_assigner or assign)
+        self.slots = Slots(self.pools, unreserved, supply.snapshot.claims, self._whole_assigner or assign)
 
     def take_claims(self, ledger: Ledger, ttl: timedelta) -> None:
         try:
@@ -89,8 +97,10 @@ class Batch:
         placed = []
         unplaced = []
         for choices in self.choices:
+            if choices.name in self._reserved:
+                continue
             if pool := self.slots.pool_of(choices.name):
-                in_slots[choices.name] = BilledAs.in_pool(pool)
+                in_slots[choices.name] = choices.billed_like(BilledAs.in_pool(pool))
             elif launch := self._without_slot(choices):
                 falling_back[choices.name] = launch
             else:
@@ -103,21 +113,22 @@ class Batch:
         slots = map(BilledAs.in_pool, self.slots.on_offer()) if self._whole_assigner else in_slots.values()
         before = self._bill.holding_slots_for(slots)
         launches = in_slots | falling_back  # in this order, so that no fallback takes another's slot
-        placements = self._placements(before, launches)
+        placements = self._placements(before, launches) | self._reserved
+        reserved_cost = total_of(*(each.hourly_cost for each in self._reserved.values()))
         with_ris = before.after(launches.values())
 
         cost_without_ris = saving = None
         fallbacks = [choices.fallback for choices in placed if choices.fallback]
         if len(fallbacks) == len(placed):  # otherwise some NodeClaim could not launch without its RI
             without_ris = (before if self._whole_assigner else before.holding_slots_for([])).after(fallbacks)
-            cost_without_ris = without_ris.excess_over(before)
+            cost_without_ris = total_of(without_ris.excess_over(before), reserved_cost)
             saving = without_ris.excess_over(with_ris)
-        costs = with_ris.excesses_over(before) or []
+        costs = [total_of(cost, reserved_cost) for cost in with_ris.excesses_over(before) or [None]]
         plan = Plan(
-            placements=tuple(placements[choices.name] for choices in placed),
+            placements=tuple(placements[each.name] for each in self.choices if each.name in placements),
             unplaced=tuple(unplaced),
             skipped=tuple(self._skipped),
-            hourly_cost=_rounded(with_ris.excess_over(before)),
+            hourly_cost=_rounded(costs[0]),
             hourly_cost_without_ris=_rounded(cost_without_ris),
             hourly_saving=_rounded(saving),
             warnings=(*self._launches.warnings, *before.warnings, *_unpriced_warnings(with_ris)),
@@ -134,10 +145,35 @@ class Batch:
         details = tuple(self._verdict(claim, pool) for pool in idle_pools)
         return Explanation(claim.name, "nodeclaim", self._summary(claim), details)
 
+    def _in_reservations(
+        self, empty: Mapping[str, int], open_claims: Iterable[Claim]
+    ) -> dict[str, Placement]:
+        """An empty slot is billed anyway, so filling it adds nothing but Auto Mode's fee."""
+        if not any(choices.reservations for choices in self.choices):
+            return {}
+        # A NodeClaim that holds a claim from an earlier run keeps its slot.
+        holders = Slots(self.pools, self.choices, open_claims, lambda *_: {}).claims
+        waiting = {choices.name: choices for choices in self.choices if choices.name not in holders}
+        free = [pool.available for pool in self.pools]
+        placements = {}
+        for name, launch in assign_reservations(self._launches, list(waiting.values()), empty, free).items():
+            instance = waiting[name].billed_like(waiting[name].grid.billed_as(launch.cell))
+            placements[name] = Placement(
+                name=name,
+                instance_type=instance.instance_type,
+                zone=instance.zone,
+                capacity_type=RESERVED,
+                pool_id=None,
+                hourly_cost=self._bill.fee(instance),
+                capacity_reservation_id=launch.id,
+                auto_mode_fee=self._bill.fee(instance),
+            )
+        return placements
+
     def _held_back(self) -> Iterator[Omission]:
         first_reasons: dict[str, str] = {}
         for choices in self.choices:
-            if not self.slots.pool_of(choices.name):
+            if not (self.slots.pool_of(choices.name) or choices.name in self._reserved):
                 for pool_id, reason in choices.fenced.items():
                     first_reasons.setdefault(pool_id, f"from {choices.name}: {reason}")
         for pool in self.pools:
@@ -162,14 +198,19 @@ class Batch:
                 pool_id=charge.pool_id,
                 hourly_cost=charge.hourly_cost,
                 claim=self.slots.claims.get(name),
+                auto_mode_fee=before.fee(launch),
             )
             for (name, launch), charge in zip(launches.items(), charges, strict=True)
         }
 
     def _summary(self, claim: NodeClaim) -> str:
+        if placed := self._reserved.get(claim.name):
+            return f"{placed.instance_type} in {placed.zone}, in {placed.capacity_reservation_id}."
         if pool := self.slots.pool_of(claim.name):
-            cost = next(each.hourly_cost for each in self.plan().placements if each.name == claim.name)
-            slot = "an RI slot whose discount another account is using" if cost else "a free RI slot"
+            is_lent = next(
+                each.ec2_charges_for_it for each in self.plan().placements if each.name == claim.name
+            )
+            slot = "an RI slot whose discount another account is using" if is_lent else "a free RI slot"
             return f"{pool.instance_type} in {pool.zone}, on {slot}."
         choices = self._choices_of(claim)
         if fallback := self._without_slot(choices):
@@ -191,6 +232,8 @@ class Batch:
             return Detail(
                 pool.pool_id, "taken", "its slots went to NodeClaims that need them as much or more"
             )
+        if claim.name in self._reserved:
+            return Detail(pool.pool_id, "not needed", "a Capacity Reservation serves, and goes first")
         return Detail(pool.pool_id, "not needed", "another RI serves, and the smaller goes first")
 
 

@@ -5,7 +5,7 @@ that regional RIs or Savings Plans may make cheaper.
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
@@ -19,22 +19,32 @@ from zonal_ri.launches.fences import NO_FENCES, POOLS, Fences
 from zonal_ri.launches.fit import Fit, fit, why_not_in_pool
 from zonal_ri.launches.grid import Check, Grid, amounts_at
 from zonal_ri.launches.model import LaunchModel
+from zonal_ri.launches.reservations import ReservedLaunch
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.discount_arrays import discount_arrays
 from zonal_ri.pricing.discounts import NOTHING
 from zonal_ri.pricing.instances import BilledAs
+from zonal_ri.pricing.price_arrays import Prices
 from zonal_ri.pricing.whole_bill import WholeBill
 
 
 @dataclass(frozen=True, kw_only=True)
 class Choices:
     name: str
+    nodepool: str | None
+    grid: Grid
     pools: Mask  # by position in the chooser's pools: whether the NodeClaim fits it, free or not
+    fees: Prices | None  # likewise: Auto Mode's fee for a node there. None outside Auto Mode
+    reservations: Sequence[ReservedLaunch]
     fenced: Mapping[str, str] = field(default_factory=dict)  # by pool id: why it may not use one that it fits
     fallback: BilledAs | None = None
     fallback_cost: float | None = None
     why_no_fallback: str = ""
     alternatives: tuple[BilledAs, ...] = ()
+
+    def billed_like(self, instance: BilledAs) -> BilledAs:
+        """That EC2 instance, as this NodeClaim's node."""
+        return instance._replace(auto_mode=True) if self.grid.node_class.auto_mode else instance
 
 
 class Chooser:
@@ -73,6 +83,7 @@ class Chooser:
 
         # Thousands of NodeClaims share a few grids and fallbacks.
         self._pools_billed_like = cache(self._find_pools_billed_like)
+        self._fees = cache(self._find_fees)
         self._best_first = cache(_best_first)
         self._cost_of = cache(lambda instance: self._bill.cost_of([instance]))
         self._discounts = cache(lambda grid: discount_arrays(self._bill, axes.shape, grid.billed_as_all()))
@@ -95,17 +106,20 @@ class Chooser:
             pools[[pool.pool_id in fenced for pool in self._pools]] = False
             fitting = self._outside_of(fenced, fitting)
         fallback = self._fallback(fitting)
-        if fallback is None:
-            why_nothing = fitting.why_nothing(self._in_stock)
-            return Choices(name=claim.name, pools=pools, why_no_fallback=why_nothing, fenced=fenced)
-        return Choices(
+        choices = Choices(
             name=claim.name,
+            nodepool=claim.nodepool,
+            grid=fitting.grid,
             pools=pools,
+            fees=self._fees(fitting.grid),
+            reservations=fitting.reservations,
             fenced=fenced,
             fallback=fallback,
-            fallback_cost=self._cost_of(fallback),
+            fallback_cost=self._cost_of(fallback) if fallback else None,
+            why_no_fallback="" if fallback else fitting.why_nothing(self._in_stock),
             alternatives=self._alternatives(fitting) if isinstance(self._bill, WholeBill) else (),
         )
+        return self._without_dear_slots(choices)
 
     def why_not(self, claim: NodeClaim, pool: Offering) -> str | None:
         fitting = self._fit(claim)
@@ -139,7 +153,25 @@ class Chooser:
         }
         axes = self._launches.axes
         outside = Check(axes.without(map(axes.names, reasons)), reasons.__getitem__)
-        return Fit(fitting.grid, [*fitting.checks, outside], fitting.allowed & outside.passes)
+        return replace(fitting, checks=[*fitting.checks, outside], allowed=fitting.allowed & outside.passes)
+
+    def _without_dear_slots(self, choices: Choices) -> Choices:
+        """Closes each pool whose fee is above the fallback's full price, or is unknown."""
+        if choices.fees is None or choices.fallback is None:
+            return choices
+        price = self._bill.list_price(choices.fallback)
+        fee = self._bill.fee(choices.fallback)
+        if price is None or fee is None:
+            return choices
+        worth_it = choices.fees <= price + fee
+        reason = f"Auto Mode's fee for it may be more than all that {choices.fallback.instance_type} costs"
+        dear = {self._pools[each].pool_id: reason for each in np.flatnonzero(choices.pools & ~worth_it)}
+        return replace(choices, pools=choices.pools & worth_it, fenced={**choices.fenced, **dear})
+
+    def _find_fees(self, grid: Grid) -> Prices | None:
+        if not grid.node_class.auto_mode:
+            return None
+        return np.array([grid.fees[cell.type] if cell else np.nan for cell in self._pool_cells])
 
     def _fallback(self, fitting: Fit) -> BilledAs | None:
         launchable = fitting.allowed & self._launches.axes.offered & self._in_stock
@@ -148,7 +180,9 @@ class Chooser:
         best_first = self._best_first(fitting.grid)
         best = best_first[launchable.take(best_first).argmax()]  # argmax finds the first True
         fallback = self._offering(fitting.grid, int(best))
-        if fallback.capacity_type == ON_DEMAND and launchable[CAPACITY_TYPES.index(SPOT)].any():
+        spot = CAPACITY_TYPES.index(SPOT)
+        spot_prices = fitting.grid.prices[spot][launchable[spot]] if fallback.capacity_type != SPOT else ()
+        if len(spot_prices) and np.isnan(spot_prices).all():
             self._launches.warn("no Spot price is known for some NodeClaims, so they fall back to On-Demand")
         return fallback
 
@@ -168,13 +202,13 @@ class Chooser:
         return tuple(offerings if contests[0] else filter(self._is_discounted, offerings))
 
     def _find_is_discounted(self, offering: BilledAs) -> bool:
-        cost = self._dearest_bill.cost_of([offering])
+        cost = self._dearest_bill.cost_of([offering.to_ec2])
         return cost is not None and cost < (self._bill.list_price(offering) or 0) - NOTHING
 
     def _find_pools_billed_like(self, grid: Grid) -> Mask:
         """The pools whose platform and tenancy the grid's nodes have."""
         matches = [
-            cell is not None and grid.billed_as(cell) == BilledAs.in_pool(pool)
+            cell is not None and grid.billed_as(cell).to_ec2 == BilledAs.in_pool(pool)
             for pool, cell in zip(self._pools, self._pool_cells, strict=True)
         ]
         return np.array(matches, dtype=bool)
@@ -182,12 +216,13 @@ class Chooser:
 
 def _offering(grid: Grid, index: int) -> BilledAs:
     """`index` is in the flattened grid."""
-    return grid.billed_as(Cell(*map(int, np.unravel_index(index, grid.axes.shape))))
+    instance = grid.billed_as(Cell(*map(int, np.unravel_index(index, grid.axes.shape))))
+    return instance._replace(auto_mode=grid.node_class.auto_mode)
 
 
 def _best_first(grid: Grid) -> NDArray[np.intp]:
-    """Indexes in the flattened grid: a known price first, then Spot, the lower price and the smaller type."""
+    """Indexes in the flattened grid: a known price first, then the lower one, Spot and the smaller type."""
     capacity_types, _, types = np.indices(grid.axes.shape)
     on_demand = capacity_types == CAPACITY_TYPES.index(ON_DEMAND)
-    keys = (np.isnan(grid.prices), on_demand, grid.overlaid_prices, types)
+    keys = (np.isnan(grid.prices), grid.overlaid_prices, on_demand, types)
     return np.lexsort([key.ravel() for key in reversed(keys)])  # lexsort sorts by its last key first

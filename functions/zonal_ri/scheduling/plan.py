@@ -16,6 +16,12 @@ class Placement:
     pool_id: str | None
     hourly_cost: float | None
     claim: Claim | None = None
+    capacity_reservation_id: str | None = None  # with the capacity type `reserved`
+    auto_mode_fee: float | None = 0.0  # the part of `hourly_cost` that is due whatever pays for the instance
+
+    @property
+    def ec2_charges_for_it(self) -> bool:
+        return bool(self.hourly_cost) and self.hourly_cost != self.auto_mode_fee
 
 
 @dataclass(frozen=True, kw_only=True)

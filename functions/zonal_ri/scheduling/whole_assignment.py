@@ -20,13 +20,11 @@ from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.tariff import MICROS
 from zonal_ri.pricing.whole_bill import WholeBill
 from zonal_ri.pricing.whole_tariff import tariff_of
-from zonal_ri.scheduling.assignment import assign
+from zonal_ri.scheduling.assignment import NO_FALLBACK, UNPRICED_FALLBACK, assign
 from zonal_ri.scheduling.choices import Choices
 from zonal_ri.solver import Program
 
-# All in USD an hour. As in assignment.py, having no fallback outranks having one of unknown price.
-_NO_FALLBACK = 10_000
-_UNPRICED_FALLBACK = 1_000
+# Both in USD an hour.
 _TIE_BREAK = 1e-5
 _ROUNDING = 1e-7
 
@@ -69,19 +67,24 @@ class WholeAssigner:
         positions = {instance: position for position, instance in enumerate(self._instances)}
         chosen = zip((choices.name for choices in batch), launches, strict=True)
         for name, launch in sorted(chosen, key=lambda each: each[0] not in held):
-            if launch and slots[launch]:
-                slots[launch] -= 1
-                assigned[name] = positions[launch]
+            if launch and slots[launch.to_ec2]:
+                slots[launch.to_ec2] -= 1
+                assigned[name] = positions[launch.to_ec2]
             elif launch:
                 self.without_slot[name] = launch
         return assigned
 
     def _wants(self, choices: Choices, free: Sequence[int], held: Mapping[str, int]) -> _Wants:
         if choices.name in held:
-            return _Wants((self._instances[held[choices.name]],), 0)
-        in_slots = [self._instances[pool] for pool in np.flatnonzero(choices.pools).tolist() if free[pool]]
+            return _Wants((self._in_slot(choices, held[choices.name]),), 0)
+        in_slots = [
+            self._in_slot(choices, pool) for pool in np.flatnonzero(choices.pools).tolist() if free[pool]
+        ]
         launches = dict.fromkeys([*in_slots, _priced_fallback(choices), *choices.alternatives])
-        return _Wants(tuple(launches), _UNPRICED_FALLBACK if choices.fallback else _NO_FALLBACK)
+        return _Wants(tuple(launches), UNPRICED_FALLBACK if choices.fallback else NO_FALLBACK)
+
+    def _in_slot(self, choices: Choices, pool: int) -> BilledAs:
+        return choices.billed_like(self._instances[pool])
 
     def _usual(
         self, batch: Sequence[Choices], bill: WholeBill, free: Sequence[int], held: Mapping[str, int]
@@ -94,7 +97,9 @@ class WholeAssigner:
         ]
         assigned = assign([choices for choices in batch if choices.name not in held], not_lent, {}) | {**held}
         return [
-            self._instances[assigned[choices.name]] if choices.name in assigned else _priced_fallback(choices)
+            self._in_slot(choices, assigned[choices.name])
+            if choices.name in assigned
+            else _priced_fallback(choices)
             for choices in batch
         ]
 
@@ -125,7 +130,7 @@ class _Search:
 
     def _proposal(self) -> dict[_Wants, list[Launch]]:
         """The linear program's answer, less its fractions of a launch."""
-        tariff = tariff_of(self._bill, self._hosts, [host not in self._most for host in self._hosts])
+        tariff = tariff_of(self._bill, self._hosts, [host.to_ec2 not in self._most for host in self._hosts])
         numbers = {host: number for number, host in enumerate(self._hosts)}
         program = Program()
         linear = tariff.add_to(program, tariff.tally(), unit=MICROS, as_a_change=True)
@@ -189,8 +194,13 @@ class _Search:
         return [
             (self._cost(_with(fleet, launch)) + self._penalty(wants, launch), launch)
             for launch in wants.launches
-            if launch is None or fleet[launch] < self._most.get(launch, np.inf)
+            if launch is None or self._can_be_had(fleet, launch.to_ec2)
         ]
+
+    def _can_be_had(self, fleet: Counter[BilledAs], instance: BilledAs) -> bool:
+        if instance not in self._most:
+            return True
+        return fleet[instance] + fleet[instance._replace(auto_mode=True)] < self._most[instance]
 
     def _cost(self, fleet: Counter[BilledAs]) -> float:
         key = frozenset(fleet.items())
