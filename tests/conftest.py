@@ -50,3 +50,9 @@ def world(sandbox, monkeypatch):
 @pytest.fixture
 def cli(capsys, tmp_path):
     return Cli(capsys, tmp_path)
+
+
+@pytest.fixture
+def only_we_consolidate(monkeypatch):
+    """Keeps the stand-in Karpenter from making its own moves. A long consolidateAfter would hold ours too."""
+    monkeypatch.setattr("tests.standin.disruption.Disruption.consolidates", False)

@@ -253,7 +253,7 @@ def test_a_plan_respects(cli, obstacle):
 BROKEN_RULES = {
     "pods_disruptable": ["pod annotation", "timed annotation"],
     "node_disruptable": ["node annotation"],
-    "pod_is_recreated": ["no owner"],
+    "pods_are_recreated": ["no owner"],
     "pod_disruption_budgets": ["closed budget", "two budgets"],
     "node_in_service": ["cordon"],
     "capacity_reservation": ["reservation"],

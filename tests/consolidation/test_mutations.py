@@ -6,7 +6,8 @@ A mutation replaces some text in one function. If you rewrite that text, rewrite
 import inspect
 import json
 import textwrap
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from itertools import count
 from types import CodeType
 
@@ -35,9 +36,11 @@ from tests.consolidation.test_consolidation import (
     port,
     started,
 )
-from tests.objects import PRICES, TAINT, catalog, daemonset, need
+from tests.consolidation.test_destinations import EFA
+from tests.objects import PRICES, TAINT, catalog, daemonset, need, nodepool, overlay, types
+from tests.reported import free_slots
 from tests.world import START, A, B
-from zonal_ri.consolidation import Cluster, Settings, blockers, consolidate, eviction
+from zonal_ri.consolidation import Cluster, Settings, blockers, bounds, consolidate, ending, eviction
 from zonal_ri.consolidation.checker import UnsafePlanError, karpenter, policies, scheduler, topology
 from zonal_ri.consolidation.checker import eviction as checked_evictions
 from zonal_ri.consolidation.search import hosts, limits, pod_groups
@@ -50,7 +53,7 @@ from zonal_ri.consolidation.search.problem import build_problem
 from zonal_ri.consolidation.search.ties import Inclusion, TieFinder
 from zonal_ri.kube import budgets
 from zonal_ri.kube.cluster import PodSelector
-from zonal_ri.kube.labels import AWS, HOSTNAME, ZONE
+from zonal_ri.kube.labels import ARCH, AWS, HOSTNAME, NODEPOOL, ZONE
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.pod_spec import PodSpec, Selector, Toleration
@@ -73,6 +76,7 @@ class Mutation:
     objects: list
     caught_by: str
     settings: dict = field(default_factory=dict)
+    pools: list = field(default_factory=list)
 
 
 def changed(objects, name, part, fields):
@@ -134,6 +138,11 @@ WEB = {"app": "web"}
 SHUNS_WEB_BY_RACK = {"affinity": pod_rule("podAntiAffinity", "rack")}
 NEAR_WEB = {"affinity": pod_rule("podAffinity", HOSTNAME)}
 NEAR_WEB_BY_ZONE = {"affinity": pod_rule("podAffinity", ZONE)}
+ON_ARM = node("A", C5A, nodepool="gravity")["metadata"]["labels"] | {ARCH: "arm64"}
+STATIC_CI = [
+    nodepool("ci", replicas=1),
+    nodepool("zonal-ri-ci", replicas=1, metadata={"annotations": {"zonal-ri/original": "ci"}}),
+]
 
 
 def beside_a_replica(rule, *others):
@@ -314,11 +323,40 @@ BLOCKERS = {
         blockers._unmodelled_constraint, "spec.affinity.pod_affinity.required", "()",
         spare_room({"affinity": {"podAffinity": {REQUIRED: [IN_TEAM_NAMESPACES]}}}),
         "constraints_are_modelled"),
+    "work that would be lost unattended": Mutation(
+        eviction.Objection.bars, "unattended or ", "", m1(b={"restartPolicy": "Never"}),
+        "no_work_is_lost_unattended", {"unattended": True}),
+    "a group that would restart unattended": Mutation(
+        eviction.objection_to_restarting, "_sign_of_a_group(pod)", "None", m1(b={"owner": "RayCluster"}),
+        "no_work_is_lost_unattended", {"unattended": True}),
+    "consolidateAfter": Mutation(
+        blockers.busy_until, "< wait", "> wait",
+        [*m1(b={"status": started(1)["status"]}), default(policy={"consolidateAfter": "1h"})],
+        "consolidate_after"),
+    "EFA": Mutation(
+        bounds._sharing_a_fabric, "> 1", "> 2",
+        changed([*spare_room({"more": EFA}, zone=B), *full_node("E"), pod("e", "E", "0", more=EFA)],
+                "D", "status", {"allocatable": {"cpu": 4, "memory": "1Gi", "pods": 9} | EFA}),
+        "efa_stays_in_zone"),
+    "a shunned original": Mutation(
+        bounds.Bounds.admit, "self.shunned", "()",
+        [*requiring(need(NODEPOOL, "NotIn", "ci"), **{NODEPOOL: "zonal-ri-ci"}), default(), *STATIC_CI],
+        "original_is_not_shunned"),
+    "another architecture": Mutation(
+        bounds.BoundsFinder._find_later, "< rank", "> rank",
+        [*changed(m1(), "A", "metadata", {"labels": ON_ARM}), nodepool("gravity", types(C5A)), default()],
+        "architecture_is_proven"),
+    "an RI that is about to end": Mutation(
+        ending.ends_soon, "< _LAST_HOUR", "> _LAST_HOUR", m1(), "ri_outlasts_the_hour",
+        pools=[replace(free_slots(M6A), next_expiry=START + timedelta(minutes=20))]),
+    "an overlay's markup": Mutation(
+        Fleet.loses_by_markups, "bool(launch)", "False",
+        [*m1(), overlay("deal", types(C5A), priceAdjustment="-50%")], "saves_with_markups"),
     "a volume's zone": Mutation(
-        blockers.find_blockers, "_has_zonal_volume(cluster, pod)", "False",
+        pod_groups._needs_of, "_has_zonal_volume(cluster, pod)", "False",
         spare_room({"volumes": CLAIM}, zone=B), "pod_stays_in_zone"),
     "another pod's zone affinity": Mutation(
-        blockers._wanted_in_their_zone, "== ZONE", "!= ZONE",
+        bounds._wanted_in_their_zone, "== ZONE", "!= ZONE",
         spare_room({}, {"affinity": pod_rule("podAffinity", ZONE)}, zone=B), "pod_stays_in_zone"),
 }
 
@@ -456,7 +494,12 @@ def test_the_checker_catches_a_mistake_about(prices, monkeypatch, name):
     def plan():
         settings = Settings(**mutation.settings)
         consolidate(
-            Cluster.parse(objects), prices, (), settings, now=START, stopwatch=count(0, 0.05).__next__
+            Cluster.parse(objects),
+            prices,
+            mutation.pools,
+            settings,
+            now=START,
+            stopwatch=count(0, 0.05).__next__,
         )
 
     plan()
@@ -470,6 +513,7 @@ def test_every_rule_catches_some_mutation():
         *scheduler.FILTERS,
         *topology.RULES,
         *karpenter.REMOVAL_RULES,
+        *karpenter.PLANNING_RULES,
         *karpenter.LAUNCH_RULES,
         *karpenter.MOVE_RULES,
         *checked_evictions.REMOVAL_RULES,

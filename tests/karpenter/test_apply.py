@@ -60,6 +60,7 @@ def apply(
     sync=None,
     ledger=None,
     commitments=lambda: None,
+    settings=None,
     **session,
 ):
     defaults = {"progress": lambda line: None, "may_write": lambda: True}
@@ -74,7 +75,7 @@ def apply(
         session, cluster.catalog, CloudsLedger(ledger or cluster.snapshot), Exports(), commitments
     )
     # The search's stopwatch stands still, so that a busy machine finds the same plan.
-    return Run(session, viewer, Settings(), approve, lambda: 0).run()[1]
+    return Run(session, viewer, settings or Settings(), approve, lambda: 0).run()[1]
 
 
 def once_at(wanted, action):
@@ -89,8 +90,7 @@ def once_at(wanted, action):
 
 
 def disruption(nodes="100%"):
-    """Karpenter's own consolidation is kept out of the way."""
-    return {"consolidateAfter": "24h", "budgets": [{"nodes": nodes}]}
+    return {"consolidateAfter": "0s", "budgets": [{"nodes": nodes}]}
 
 
 def idle_slot(nodes="100%", *, grace=None, pool=None):
@@ -99,6 +99,7 @@ def idle_slot(nodes="100%", *, grace=None, pool=None):
     if grace:
         pool["spec"]["template"]["spec"]["terminationGracePeriod"] = grace
     cluster = cluster_with(pool, tick=10, startup_seconds=10)
+    cluster.karpenter.leave_underutilized_nodes()
     for name in ("a", "b"):
         cluster.deploy(name, 1, "1500m", "1Gi")
         cluster.run(60)
@@ -402,7 +403,7 @@ def paid_gpus(nodes, slots):
     pool = gpu(disruption={"consolidateAfter": "10s", "budgets": [{"nodes": "100%"}]})
     cluster = cluster_with(pool, tick=10, startup_seconds=10)
     cluster.deploy("train", nodes, 2, "8Gi", gpus=1)
-    cluster.run(60)
+    cluster.run(90)
     cluster.reserve(G5, A, slots)
     return cluster
 

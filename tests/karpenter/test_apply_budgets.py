@@ -36,8 +36,8 @@ def test_an_original_and_its_generated_nodepool_share_one_budget(nodes, allows):
     assert overruns == [Overrun("gpu", needs=4, allows=allows)]
 
 
-def test_our_own_budget_on_a_generated_nodepool_does_not_bind_a_move():
-    memory = cluster_with(general(disruption={"consolidateAfter": "24h", "budgets": [{"nodes": "100%"}]}))
+def test_our_own_budget_on_a_generated_nodepool_does_not_bind_a_move(only_we_consolidate):
+    memory = cluster_with(general(disruption={"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}))
     memory.reserve("m5.xlarge", A, 1)
     sync = syncing(memory)
     memory.deploy("web", 2, "1500m", "1Gi")

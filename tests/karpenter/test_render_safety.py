@@ -2,9 +2,12 @@
 
 import pytest
 
+from tests.clusters import pod
+from tests.consolidation.test_destinations import requiring
 from tests.karpenter.test_render import RENDER, by_affinity, caps, fill, name_of
 from tests.objects import (
     OPT_IN,
+    TAINT,
     catalog,
     daemonset,
     need,
@@ -40,6 +43,25 @@ def with_budgets(*given):
 def caps_by_original(result):
     items = result.json["items"]
     return {i["metadata"]["annotations"]["zonal-ri/original"]: i["spec"]["limits"]["cpu"] for i in items}
+
+
+@pytest.mark.parametrize(
+    ("shunned", "fields", "left_out"),
+    [
+        ("gpu", {"tolerations": [TAINT]}, True),
+        ("other", {"tolerations": [TAINT]}, False),
+        ("gpu", {}, False),
+        ("gpu", {"tolerations": [TAINT], "nodeSelector": {"team": "web"}}, False),
+    ],
+)
+def test_an_original_is_left_out_if_only_its_name_keeps_a_pod_off_it(
+    world, render, shunned, fields, left_out
+):
+    world.ec2.buy(G5, A, 1)
+    result = render(
+        original(), node_class(), pod("web", "n", **requiring(need(NODEPOOL, "NotIn", shunned)), **fields)
+    )
+    assert (not result.json["items"], "pod default/web shuns it" in result.err) == (left_out, left_out)
 
 
 def test_ri_nodes_are_kept_beside_the_originals_budgets_or_karpenters_default(world, render):

@@ -1,16 +1,35 @@
-"""Moves that nobody reads spare whatever would lose its work, or not come back."""
+"""Moves that nobody reads spare whatever would lose its work, or not come back, and keep within bounds."""
+
+import time
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.clusters import node, pod
+from tests.consolidation.test_destinations import ARM, C5A, EFA, requiring
 from tests.consolidation.test_eviction import HARMLESS, LOSES_WORK, NEVER_EVICTED, becoming
+from tests.karpenter.test_apply import apply, evicted, idle_slot, once_at, pod_of
+from tests.karpenter.test_apply_command import RIS
 from tests.karpenter.test_refill import Refilling, gpu_node, marked, paid_gpus
+from tests.objects import ON_DEMAND, OPT_IN, catalog, need, nodepool, overlay, types
+from tests.standin.memory import PRICES
+from tests.standin.scenes import cluster_with, general
+from tests.world import A, B
+from zonal_ri.accounting.times import iso
+from zonal_ri.cli import consolidate
+from zonal_ri.consolidation import Settings
+from zonal_ri.documents import exports
+from zonal_ri.kube.labels import NODEPOOL
+from zonal_ri.scheduling import Catalog
+
+pytestmark = pytest.mark.usefixtures("only_we_consolidate")
 
 SPARED = {name: change for name, (change, _) in (LOSES_WORK | NEVER_EVICTED).items()}
 
 
 def changed_node(name, change):
-    node, pod = gpu_node(name)
-    return [node, becoming(pod, change)]
+    paid, on_it = gpu_node(name)
+    return [paid, becoming(on_it, change)]
 
 
 @pytest.mark.parametrize("name", SPARED)
@@ -36,3 +55,109 @@ def test_refill_is_called_off_if_a_pod_joins_a_group_before_karpenter_begins():
     cluster.api.patch("Pod", "on-a", SPARED["Kueue"])
     cluster.run(60, refill)
     assert (marked(cluster), cluster.evictions) == ([], [])
+
+
+@pytest.fixture
+def apply_yes(cli, monkeypatch):
+    """Runs `consolidate --apply --yes`, with one free m5.xlarge slot, and returns its plan."""
+
+    def run(cluster, *, on_sleep=lambda: None, ris=RIS):
+        def sleep(seconds):
+            on_sleep()
+            cluster.run(10 * seconds)
+
+        monkeypatch.setattr(consolidate, "open_cluster", lambda *_: cluster.api)
+        monkeypatch.setattr(time, "sleep", sleep)
+        prices = catalog({name: PRICES[name] for name in ("c6a.large", "m5.xlarge")})
+        return cli("consolidate", "--apply", "--yes", "-o", "json", ris, prices).json
+
+    return run
+
+
+@pytest.mark.parametrize("name", ["restartPolicy OnFailure", "LeaderWorkerSet", "Ray by owner"])
+def test_apply_with_yes_spares_a_pod_and_moves_the_one_beside_it(apply_yes, name):
+    cluster = idle_slot()
+    cluster.api.patch("Pod", pod_of(cluster, "a").name, SPARED[name])
+    plan = apply_yes(cluster)
+    assert (evicted(cluster), len(plan["pinned"])) == (["b/0"], 1)
+
+
+def test_apply_with_yes_spares_a_pod_that_joins_a_group_during_the_launch(apply_yes):
+    cluster = idle_slot()
+    name = pod_of(cluster, "a").name
+    apply_yes(cluster, on_sleep=lambda: cluster.api.patch("Pod", name, SPARED["Kueue"]))
+    assert "a/0" not in evicted(cluster)
+
+
+def test_apply_with_yes_looks_at_each_pod_again_just_before_it_evicts_it():
+    cluster = idle_slot()
+
+    def label_the_other(_, name, __):
+        (other,) = (pod.name for pod in cluster.pods() if pod.name != name)
+        cluster.api.patch("Pod", other, SPARED["Kueue"])
+
+    apply(cluster, before=once_at("evict", label_the_other), settings=Settings(unattended=True))
+    assert len(evicted(cluster)) == 1
+
+
+def test_apply_fills_no_slot_whose_ri_is_in_its_last_hour(apply_yes):
+    (ri,) = RIS["ReservedInstances"]
+    ending = RIS | {"ReservedInstances": [ri | {"End": iso(datetime.now(UTC) + timedelta(minutes=20))}]}
+    cluster = idle_slot()
+    assert (apply_yes(cluster, ris=ending)["moves"], cluster.evictions) == ([], [])
+
+
+def test_apply_waits_for_consolidate_after_and_is_not_held_by_its_own_evictions():
+    cluster = idle_slot(pool=general(disruption={"consolidateAfter": "10m", "budgets": [{"nodes": "1"}]}))
+    assert apply(cluster).moves_made == 0
+    cluster.run(600)
+    assert (apply(cluster).moves_made, cluster.bill()) == (2, 0)
+
+
+def refills(cluster):
+    cluster.run(15)
+    refill = Refilling(cluster)
+    refill()
+    assert bool(refill.refiller.outlook.possible) == bool(marked(cluster))
+    return refill.refiller.outlook
+
+
+@pytest.mark.parametrize(("shunned", "moves"), [("ci", False), ("batch", True)])
+def test_refill_sends_no_pod_to_a_copy_of_a_nodepool_that_it_shuns(shunned, moves):
+    apps = nodepool("apps", ON_DEMAND, types("c6a.large"), metadata=OPT_IN)
+    shunning = pod("web", "paid", **requiring(need(NODEPOOL, "NotIn", shunned)))
+    cluster = cluster_with(apps, general("ci"), node("paid", "c6a.large", nodepool="apps"), shunning)
+    cluster.reserve("m5.xlarge", A, 1)
+    outlook = refills(cluster)
+    assert bool(outlook.possible) == moves
+    assert any("pod default/web shuns it by name" in note for note in outlook.notes) != moves
+
+
+@pytest.mark.parametrize(("other", "moves"), [("arm", False), ("graviton", True)])
+def test_refill_changes_a_pods_architecture_only_where_karpenter_alone_would(other, moves):
+    own = nodepool("default", ON_DEMAND, types(C5A), metadata=OPT_IN)
+    arm = nodepool(other, ON_DEMAND, types(ARM), metadata=OPT_IN)
+    prices = Catalog.from_exports(exports.of(catalog({C5A: 0.154, ARM: 0.077})))
+    cluster = cluster_with(own, arm, node("paid", C5A), pod("web", "paid"), catalog=prices)
+    cluster.reserve(ARM, A, 1)
+    assert bool(refills(cluster).possible) == moves
+
+
+@pytest.mark.parametrize(("zone", "moves"), [(B, False), (A, True)])
+def test_refill_keeps_pods_that_use_efa_in_their_zone(zone, moves):
+    objects = [nodepool("default", ON_DEMAND, types("g6.8xlarge", "g5.8xlarge"), metadata=OPT_IN)]
+    for name in "ab":
+        objects += [node(name, "g6.8xlarge"), pod(name, name, more=EFA)]
+    prices = Catalog.from_exports(exports.of(catalog({"g6.8xlarge": 2.0144, "g5.8xlarge": 2.448})))
+    cluster = cluster_with(*objects, catalog=prices)
+    cluster.reserve("g5.8xlarge", zone, 1)
+    assert bool(refills(cluster).possible) == moves
+
+
+@pytest.mark.parametrize(("licence", "moves"), [("+0.01", True), ("+1", False)])
+def test_refill_does_not_split_a_node_if_an_overlay_makes_that_dearer(licence, moves):
+    web = [pod(f"web-{n}", "paid", "500m", "500Mi") for n in range(20)]
+    fee = overlay("licence", ON_DEMAND, priceAdjustment=licence)
+    cluster = cluster_with(general(), fee, node("paid", "c6a.8xlarge"), *web)
+    cluster.reserve("m5.xlarge", A, 3)
+    assert bool(refills(cluster).possible) == moves

@@ -40,6 +40,8 @@ class Command:
 
 
 class Disruption:
+    consolidates = True  # tests of our own consolidation turn off its moves of underutilized nodes
+
     def __init__(self, api, market):
         self._api = api
         self._market = market
@@ -181,6 +183,8 @@ class Disruption:
                 return False
             return "terminationGracePeriod" in machine.claim.spec or not self._has_protected_pod(machine)
 
+        if reason == UNDERUTILIZED and not self.consolidates:
+            return False
         settings = self._view.nodepools[machine.nodepool].spec.disruption
         if bool(machine.movable) == (reason == EMPTY):
             return False

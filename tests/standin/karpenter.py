@@ -38,6 +38,9 @@ class Karpenter:
         """Whether it is waiting on a short timer. If not, and nothing changes, a step can be put off."""
         return self._disruption.busy or self._batch_began is not None
 
+    def leave_underutilized_nodes(self):
+        self._disruption.consolidates = False
+
     def step(self):
         """One pass of every controller. It never waits: what is not ready is left for a later step."""
         now = self._clock()

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.system
 
 
 @pytest.fixture
-def command(live):
+def command(only_we_consolidate, live):
     server = live.server
     server.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "infra/kubernetes/apply")
     token = server.kubectl("create", "token", "zonal-ri-apply", "--namespace=zonal-ri").strip()
@@ -48,7 +48,7 @@ def open_budgets(live):
 
 @pytest.mark.parametrize("name", ["twenty-nodes", "gpu"])
 def test_a_recorded_cluster_reaches_its_planned_cost_once_its_budgets_are_opened(live, command, name):
-    live.load(name, budget=None, consolidate_after="1h")
+    live.load(name, budget=None, consolidate_after="0s")
     refused = attempt([*command, "--yes"])
     assert refused.returncode == 1
     assert "allows 0 nodes" in refused.stderr
@@ -66,7 +66,7 @@ def test_a_recorded_cluster_reaches_its_planned_cost_once_its_budgets_are_opened
 
 
 def test_a_sigterm_undoes_a_move_and_the_next_run_puts_a_killed_one_right(live, command):
-    live.load("stuck", consolidate_after="1h")
+    live.load("stuck", consolidate_after="0s")
     before = live.bill()
     instances = len(live.world.running())
     live.kubelets.registering = False  # so that each signal finds the run waiting for its launch
@@ -91,7 +91,7 @@ def test_a_sigterm_undoes_a_move_and_the_next_run_puts_a_killed_one_right(live, 
 
 
 def test_the_next_run_finishes_a_drain_that_was_killed(live, command):
-    live.load("stuck", consolidate_after="1h")
+    live.load("stuck", consolidate_after="0s")
     live.sync()
     with stopping(subprocess.Popen([*command, "--yes"], cwd=ROOT, env=environment())) as process:
         live.until(live.evicted)
@@ -105,7 +105,7 @@ def test_the_next_run_finishes_a_drain_that_was_killed(live, command):
 
 
 def test_with_no_capacity_for_the_slots_it_plans_afresh_without_them(live, command):
-    live.load("stuck", consolidate_after="1h")
+    live.load("stuck", consolidate_after="0s")
     live.no_capacity("m5.2xlarge", A)
     done = attempt([*command, "--yes", "-o", "json"])
     assert done.returncode == 0, done.stderr

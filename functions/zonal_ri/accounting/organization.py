@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import NamedTuple
 
 from zonal_ri.accounting.explain import Omission
@@ -62,6 +63,7 @@ class SavingsPlan:
     # An EC2 Instance plan has both, and a Compute plan neither.
     region: str | None = None
     family: str | None = None
+    end: datetime | None = None
     # Whether a product with no rate may be covered all the same. An export can lack a page unnoticed.
     may_lack_rates: bool = False
 

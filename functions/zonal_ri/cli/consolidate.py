@@ -87,15 +87,16 @@ def consolidate(
         raise InputError("--yes answers the question that --apply asks, and no --apply was given")
 
     found = sources.exports
-    if not found.has("Node"):
+    from_files = found.has("Node")
+    if not from_files:
         if any(map(found.has, KINDS)):
             raise InputError(
                 "the files hold Kubernetes objects but no nodes: export nodes too, or none to read live"
             )
-        live = open_cluster(kubeconfig, context).export(*KINDS)
+        live = open_cluster(kubeconfig, context).export(*KINDS, "NodeClaim")
         found = replace(found, documents=found.documents | live.documents)
     priced_by = sources.commitments(node_instance_ids(found))
-    cluster = Cluster(found)
+    cluster = Cluster.exported(found) if from_files else Cluster(found)
     catalog = sources.catalog()
     supply = replace(require_supply(sources.pools()), commitments=priced_by)
     warn_of_idle_globs(only_pools, supply.snapshot.offerings)

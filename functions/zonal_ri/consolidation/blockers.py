@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
+from zonal_ri.accounting.times import iso, parse_duration
 from zonal_ri.consolidation.eviction import objection_to_evicting
 from zonal_ri.kube.cluster import Cluster, PodSelector
-from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, ZONE, canonical, is_custom
+from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, is_custom
 from zonal_ri.kube.nodes import DISRUPTED, Node
 from zonal_ri.kube.pod_spec import PodSpec
 from zonal_ri.kube.pods import Pod, PodBudget
@@ -21,22 +22,48 @@ from zonal_ri.kube.requirements import Requirements
 class Blockers:
     nodes: dict[str, str]  # why each of Karpenter's nodes may not be removed, by name
     pinned: dict[str, str]  # why each pod may not be evicted, by key
-    zone_bound: set[str]  # the keys of pods that may move only within their zone
 
 
-def find_blockers(cluster: Cluster, now: datetime, *, unattended: bool = False) -> Blockers:
+def find_blockers(cluster: Cluster, now: datetime, *, unattended: bool) -> Blockers:
     pinned: dict[str, str] = {}
     for pod, reason in _reasons_to_pin(cluster, now, unattended):
         pinned.setdefault(pod.key, reason)
-
-    zone_bound = {pod.key for pod in cluster.pods if _has_zonal_volume(cluster, pod)}
-    zone_bound |= _wanted_in_their_zone(cluster)
 
     nodes = {}
     for node in cluster.nodes.values():
         if node.nodepool and (blocker := _node_blocker(cluster, node, pinned)):
             nodes[node.name] = blocker
-    return Blockers(nodes, pinned, zone_bound)
+    return Blockers(nodes, pinned)
+
+
+def busy_nodes(cluster: Cluster, now: datetime) -> dict[str, str]:
+    """Why each node that is within its NodePool's consolidateAfter must wait, by name.
+
+    It is asked only before a plan, because a plan's own evictions would start the wait again.
+    """
+    events = {
+        claim.status.node_name: claim.status.last_pod_event_time for claim in cluster.manifests.node_claims
+    }
+    reasons = {}
+    for node in cluster.nodes.values():
+        if until := busy_until(cluster, node, events.get(node.name), now):
+            reasons[node.name] = f"its pods changed lately, so its consolidateAfter lasts until {iso(until)}"
+    return reasons
+
+
+def busy_until(
+    cluster: Cluster, node: Node, last_pod_event: datetime | None, now: datetime
+) -> datetime | None:
+    """None once consolidateAfter has passed. Only the NodeClaim's `last_pod_event` shows a pod that ended."""
+    nodepool = cluster.manifests.nodepools.get(node.nodepool or "")
+    wait = parse_duration(nodepool.spec.disruption.consolidate_after) if nodepool else None
+    if not wait:
+        return None
+    pods = [pod for pod in cluster.pods_on[node.name] if not pod.owner("DaemonSet")]
+    changes = [pod.status.start_time for pod in pods] or [node.metadata.creation_timestamp]
+    last = max(filter(None, [last_pod_event, *changes]), default=None)
+    # A time that is far ahead of ours is no recent change: the clock was set back, as by --at.
+    return last + wait if last and abs(now - last) < wait else None
 
 
 def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str]) -> str | None:
@@ -172,18 +199,3 @@ def _tied_by_volumes(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
         for volume in cluster.storage.volumes_of(pod):
             if pod.reschedulable and all(only_on(pod.spec.node_name, term) for term in volume.node_terms):
                 yield pod, f"its volume {volume.name} is tied to its node"
-
-
-def _wanted_in_their_zone(cluster: Cluster) -> set[str]:
-    """kube-scheduler would let these leave, but the pods that must share their zone would be left behind."""
-    selectors = set()
-    for pod in cluster.pods:
-        for term in pod.spec.affinity.pod_affinity.required:
-            if canonical(term.topology_key) == ZONE:
-                selectors.add(PodSelector.of(term, pod.metadata.namespace, pod.labels))
-    return {pod.key for selector in selectors for pod in cluster.pods_in(selector)}
-
-
-def _has_zonal_volume(cluster: Cluster, pod: Pod) -> bool:
-    """A volume that says where it can be reached needs no such rule: the search follows what it says."""
-    return any(volume.zone_is_unstated for volume in cluster.storage.volumes_of(pod))

@@ -15,6 +15,7 @@ import numpy as np
 
 from zonal_ri.accounting.pools import SPOT
 from zonal_ri.catalog.catalog import Catalog
+from zonal_ri.consolidation.bounds import NO_BOUNDS
 from zonal_ri.consolidation.checker import Checker
 from zonal_ri.consolidation.drift_topology import ANYWHERE, Anywhere, Openings
 from zonal_ri.consolidation.plan import Move, Settings
@@ -177,7 +178,7 @@ class DriftModel:
         return slots
 
     def _simulate(self, fleet: Fleet, node: int) -> Step | None:
-        """None if some pod would have nowhere to go, or a fence, spread or pod affinity would not hold."""
+        """None if some pod would have nowhere to go, or the move would break one of our rules."""
         groups = self._problem.groups
         step = Step([node])
         room = fleet.room.copy()
@@ -204,7 +205,26 @@ class DriftModel:
                 headroom = headroom - self._problem.limits.uses[new.options].max(axis=0)
         step = self._with_launches(step, planned)
         # Karpenter's order suits the rules, but the pods may return in another.
-        return step if fleet.permits(step) else None
+        return step if fleet.permits(step) and self._is_within_bounds(fleet, step, planned) else None
+
+    def _is_within_bounds(self, fleet: Fleet, step: Step, planned: list[_PlannedNode]) -> bool:
+        """EC2 may pick any option that a new node keeps open, so each of them must be."""
+        problem = self._problem
+        bounds = problem.groups.bounds
+        for node, load in step.onto.items():
+            host = fleet.host_of(node)
+            if problem.hosts.billed_as[host] in problem.gate.ending:
+                return False
+            if not all(bounds[group].admit(problem.hosts.labels(host)) for group in load):
+                return False
+        for new in planned:
+            for bound in {bounds[group] for group in new.load} - {NO_BOUNDS}:
+                for option in map(problem.hosts.option, new.options.tolist()):
+                    if not bound.admit_new(
+                        option.labels, in_ri_pool=problem.gate.is_a_pool(option.billed_as)
+                    ):
+                        return False
+        return True
 
     def _with_launches(self, step: Step, planned: list[_PlannedNode]) -> Step:
         return replace(step, launch=[NewNode(self._what_ec2_picks(new.options), new.load) for new in planned])

@@ -1,7 +1,7 @@
 """The way of one plan: describe the problem, search it, name the moves, check them, and sum up."""
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 
@@ -10,6 +10,7 @@ from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.collector import collector_paused
+from zonal_ri.consolidation.blockers import busy_nodes
 from zonal_ri.consolidation.checker import Checker
 from zonal_ri.consolidation.plan import Move, Plan, Settings
 from zonal_ri.consolidation.risks import with_risks
@@ -64,11 +65,16 @@ def make_plan(
     stopwatch: Callable[[], float] = time.monotonic,
     *,
     within_budgets: bool = False,
+    staying: Mapping[str, str] | None = None,
 ) -> Plan:
-    """With `within_budgets`, a move that exceeds a NodePool's disruption budget is not made at all."""
+    """With `within_budgets`, a move that exceeds a NodePool's disruption budget is not made at all.
+
+    `staying` has the caller's own reasons for which nodes stay, by name.
+    """
     launches = LaunchModel(catalog, cluster.manifests, supply.snapshot.offerings)
     launches.warn(*supply.warnings, *supply.damage_warnings)
-    problem = build_problem(cluster, launches, supply, settings, now)
+    staying = {**busy_nodes(cluster, now), **(staying or {})}
+    problem = build_problem(cluster, launches, supply, settings, now, staying=staying)
     search = Search(problem, stopwatch, within_budgets=within_budgets)
     search.run()
     moves = MoveBuilder(problem).plan(search.best.steps)
@@ -171,6 +177,8 @@ def _warnings(problem: Problem, search: Search) -> list[str]:
         warnings.append(
             f"no room is kept for {unbound} pods that are pending, or on nodes that were not given"
         )
+    if gap := problem.cluster.gap:
+        warnings.append(gap.message)
     if search.cut_short:
         warnings.append("the time limit ended the search early; a longer one will find more")
     return warnings

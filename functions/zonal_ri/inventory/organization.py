@@ -200,6 +200,7 @@ class _Reader:
             rates=documents.rates.get(plan.id) or self._rates(plan),
             region=None if is_compute else region_of(str(plan.region)),
             family=None if is_compute else plan.family,
+            end=plan.end,
             may_lack_rates=not self._live,
         )
 

@@ -6,9 +6,10 @@ from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
 from zonal_ri.accounting.pools import ON_DEMAND, is_local
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ENABLED, sorts_after
+from zonal_ri.karpenter.shunning import why_shunned
 from zonal_ri.kube.labels import CAPACITY_TYPE, NODEPOOL
 from zonal_ri.kube.nodepools import NodeOverlay, NodePool
-from zonal_ri.kube.pods import DaemonSet
+from zonal_ri.kube.pods import DaemonSet, Pod
 from zonal_ri.kube.requirements import Requirement
 from zonal_ri.kube.schema import Taint
 from zonal_ri.launches.axes import CAPACITY_TYPES
@@ -24,7 +25,8 @@ _SIZE_STEPS = 10  # the most weight that is added, which is for a type with one 
 class Eligibility:
     """`launches` has the user's own NodePools and overlays, and none that we generated."""
 
-    def __init__(self, launches: LaunchModel, daemonsets: Sequence[DaemonSet]) -> None:
+    def __init__(self, launches: LaunchModel, daemonsets: Sequence[DaemonSet], pods: Sequence[Pod]) -> None:
+        self._pods = pods
         self._launches = launches
         self.originals = launches.manifests.nodepools
         self._name_selectors = _name_selectors(daemonsets, launches.manifests.overlays)
@@ -48,7 +50,7 @@ class Eligibility:
         for selector, wanted in self._name_selectors:
             if wanted.admits(original.name) != wanted.admits("any other name"):
                 return f"{selector} selects it by name, and would treat a generated NodePool differently"
-        return None
+        return why_shunned(original, self._pods)
 
     def why_not_pool(self, original: NodePool, pool: Offering, hardware: Hardware) -> str | None:
         template = NodeTemplate.of(self._launches, original)

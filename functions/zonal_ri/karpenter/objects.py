@@ -1,7 +1,7 @@
 """The objects that decide our NodePools. One that cannot be read is set aside, and the rest go on."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
@@ -12,7 +12,7 @@ from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, was_generated
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.node_classes import NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
-from zonal_ri.kube.pods import DaemonSet
+from zonal_ri.kube.pods import DaemonSet, Pod
 from zonal_ri.kube.schema import Object
 
 MODELS: dict[str, type[Object]] = {
@@ -63,6 +63,7 @@ class Objects:
     overlays: tuple[NodeOverlay, ...]
     daemonsets: tuple[DaemonSet, ...]
     unreadable: tuple[Unreadable, ...]
+    pods: tuple[Pod, ...] = ()  # only those that shun a NodePool by name, and only from files
 
     @classmethod
     def of(cls, found: Iterable[Object | Unreadable]) -> Self:
@@ -93,7 +94,7 @@ class Objects:
 
         for kind in MODELS:
             exports.parse(kind, add)
-        return cls.of(found.values())
+        return replace(cls.of(found.values()), pods=tuple(exports.parse("Pod", _if_it_shuns_a_nodepool)))
 
     @cached_property
     def manifests(self) -> Manifests:
@@ -103,6 +104,14 @@ class Objects:
             node_classes={(given.kind, given.name): given.resolve() for given in self.node_classes},
             overlays=self.overlays,
         )
+
+
+def _if_it_shuns_a_nodepool(document: Document) -> list[Pod]:
+    try:
+        pod = validated(Pod, document, "Pod")
+    except InputError:  # a pod decides nothing else here, so an odd one must not stop the rest
+        return []
+    return [pod] if pod.spec.shunned_nodepools else []
 
 
 def _only(model: type[Kind], objects: Iterable[Object]) -> tuple[Kind, ...]:

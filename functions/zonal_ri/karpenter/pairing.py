@@ -64,7 +64,7 @@ class Matchmaker:
         self._catalog = catalog
         self._pools = sorted(pools, key=lambda pool: pool.pool_id)
         self._launches = LaunchModel(catalog, self._objects.manifests, self._pools)
-        self._rules = Eligibility(self._launches, objects.daemonsets)
+        self._rules = Eligibility(self._launches, objects.daemonsets, objects.pods)
 
     def pairing(self, allowances: Iterable[Allowance] = ()) -> Pairing:
         pairing = Pairing()

@@ -13,10 +13,11 @@ from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
 from zonal_ri.inventory.records import Document
 from zonal_ri.kube import labels
+from zonal_ri.kube.listing import find_gap
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.pod_spec import PodSpec, PodTerm, SpreadConstraint
-from zonal_ri.kube.pods import DaemonSet, Pod, PodBudget
+from zonal_ri.kube.pods import CountedDaemonSet, DaemonSet, Pod, PodBudget
 from zonal_ri.kube.requirements import Requirement, Requirements
 from zonal_ri.kube.schema import read
 from zonal_ri.kube.volumes import Storage
@@ -28,6 +29,7 @@ _RAW_KINDS = (
     "DaemonSet",
     "PodDisruptionBudget",
     "NodePool",
+    "NodeClaim",
     "PersistentVolume",
     "PersistentVolumeClaim",
     "CSINode",
@@ -85,14 +87,23 @@ class Cluster:
     @classmethod
     def parse(cls, documents: Iterable[Document]) -> Self:
         """From Kubernetes objects or lists, as dicts."""
-        return cls(exports.of(documents))
+        return cls(exports.of(documents), may_be_partial=True)
 
     @classmethod
     def from_files(cls, *paths: str | PathLike[str]) -> Self:
-        return cls(exports.load(map(str, paths)))
+        return cls.exported(exports.load(map(str, paths)))
+
+    @classmethod
+    def exported(cls, found: Exports) -> Self:
+        """From a user's files. Raises InputError if pods are likely to be missing from them."""
+        cluster = cls(found, may_be_partial=True)
+        if cluster.gap and cluster.gap.likely:
+            raise InputError(cluster.gap.message)
+        return cluster
 
     @collector_paused()
-    def __init__(self, found: Exports) -> None:
+    def __init__(self, found: Exports, *, may_be_partial: bool = False) -> None:
+        """`may_be_partial` is for objects that we did not list ourselves."""
         self.manifests = Manifests.from_exports(found)
         # The objects as kubectl wrote them, by kind, for a reader that does not rely on our parsing.
         self.documents: dict[str, list[Document]] = {
@@ -103,13 +114,16 @@ class Cluster:
             raise InputError(
                 "nodes but no pods, so every node would look empty: add kubectl get pods -A -o json"
             )
-        live = [pod for pod in read(found, "Pod", Pod) if pod.status.phase not in ("Succeeded", "Failed")]
+        listed = read(found, "Pod", Pod)
+        live = [pod for pod in listed if pod.status.phase not in ("Succeeded", "Failed")]
         bound = [pod for pod in live if pod.spec.node_name in self.nodes]
         self.pods = sorted(bound, key=lambda pod: pod.key)
         self.unbound_pods = len(live) - len(bound)
         self.budgets = read(found, "PodDisruptionBudget", PodBudget)
         self.storage = Storage(found)
-        self.daemons = _daemons(self.pods, read(found, "DaemonSet", DaemonSet))
+        daemonsets = read(found, "DaemonSet", CountedDaemonSet)
+        self.daemons = _daemons(self.pods, daemonsets)
+        self.gap = find_gap(self.nodes.values(), listed, daemonsets, self.budgets) if may_be_partial else None
         # An open Capacity Reservation shows on the instance, and not on the node.
         self.reserved_ids = {instance.id for instance in found.instances() if instance.capacity_reservation}
 

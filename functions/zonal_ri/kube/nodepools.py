@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AliasPath, Field, ValidationError, model_validator
 
-from zonal_ri.documents.limits import without_nan
+from zonal_ri.documents.limits import Timestamp, without_nan
 from zonal_ri.errors import InputError
 from zonal_ri.kube import labels
 from zonal_ri.kube.kubelet import Kubelet, KubeletSettings
@@ -143,6 +143,8 @@ class NodePool(Object):
 
 
 class _NodeClaimStatus(Model):
+    node_name: Text = ""
+    last_pod_event_time: Timestamp | None = None
     provider_id: str = Field("", alias="providerID")
     conditions: list[Condition] = []
 

@@ -17,7 +17,12 @@ class _NodeSpec(Model):
     taints: tuple[Taint, ...] = ()
 
 
+class _Image(Model):
+    names: list[str] = []
+
+
 class _NodeStatus(Model):
+    images: list[_Image] = []
     allocatable: Quantities
     capacity: Quantities
     conditions: list[Condition] = []

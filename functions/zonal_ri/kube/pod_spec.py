@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.quantities import ONE, PODS
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.kube.schema import Empty, Expressions, Model, Quantities, Taint, Text, Texts, shared_empty
@@ -220,6 +221,11 @@ class PodSpec(Model):
             for term in affinity.node_selector_terms
             if term.match_expressions or term.match_fields  # an empty term matches no node
         )
+
+    @cached_property
+    def shunned_nodepools(self) -> frozenset[str]:
+        """The NodePools that it rules out by name, with NotIn."""
+        return frozenset[str]().union(*(term[NODEPOOL].never for term in self.node_terms if NODEPOOL in term))
 
     @property
     def hard_spreads(self) -> list[SpreadConstraint]:

@@ -102,8 +102,18 @@ class _DaemonSetSpec(Model):
     template: _PodTemplate
 
 
+class _DaemonSetStatus(Model):
+    number_ready: int = 0
+
+
 class DaemonSet(Object):
     spec: _DaemonSetSpec
+
+
+class CountedDaemonSet(DaemonSet):
+    """With its status, whose every change would otherwise make `sync` pair its NodePools again."""
+
+    status: _DaemonSetStatus = Empty
 
 
 class _BudgetSpec(Model):
@@ -113,6 +123,7 @@ class _BudgetSpec(Model):
 
 class _BudgetStatus(Model):
     disruptions_allowed: int = 0
+    current_healthy: int = 0
 
 
 class PodBudget(Object):

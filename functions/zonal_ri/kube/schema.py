@@ -112,6 +112,7 @@ class Metadata(Model):
     annotations: Texts
     owner_references: list[Owner] = []
     uid: str | None = None
+    creation_timestamp: Timestamp | None = None
     deletion_timestamp: Timestamp | None = None
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from zonal_ri.consolidation.checker.fields import flag, items, text, texts
+from zonal_ri.consolidation.checker.fields import find, flag, items, text, texts
 from zonal_ri.consolidation.checker.nodes import Node
 from zonal_ri.consolidation.checker.pods import Pod
 from zonal_ri.consolidation.checker.state import State
@@ -40,8 +40,25 @@ def pods_are_recreated(state: State, node: Node) -> str | None:
     return None
 
 
+def no_work_is_lost_unattended(state: State, node: Node) -> str | None:
+    if not state.settings.unattended:
+        return None
+    for pod in _evicted_from(node):
+        if text(pod.spec, "restartPolicy") not in ("", "Always"):
+            return f"{pod.key} runs to completion"
+        keys = [*pod.labels, *texts(pod.manifest, "metadata", "annotations")]
+        if (
+            any(map(_MEMBERSHIP_KEY.fullmatch, keys))
+            or any(map(_KIND_WITH_WORK.fullmatch, pod.owner_kinds))
+            or find(pod.spec, "workloadRef")
+            or find(pod.spec, "schedulingGroup")
+        ):
+            return f"{pod.key} is part of a job or a group"
+    return None
+
+
 def _evicted_from(node: Node) -> list[Pod]:
     return [pod for pod in node.pods if pod.reschedulable and not pod.terminating]
 
 
-REMOVAL_RULES = (pods_do_not_ask_to_stay, pods_are_recreated)
+REMOVAL_RULES = (pods_do_not_ask_to_stay, pods_are_recreated, no_work_is_lost_unattended)

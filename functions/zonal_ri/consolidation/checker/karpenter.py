@@ -75,6 +75,22 @@ def pod_disruption_budgets(state: State, node: Node) -> str | None:
 REMOVAL_RULES = (node_disruptable, nodepool_consolidates, pods_disruptable, pod_disruption_budgets)
 
 
+def consolidate_after(state: State, node: Node) -> str | None:
+    wait = parse_duration(text(state.nodepools[node.nodepool], "spec", "disruption", "consolidateAfter"))
+    changes = [fields.time(state.node_claims.get(node.name, {}), "status", "lastPodEventTime")]
+    for pod in node.pods:
+        if "DaemonSet" not in pod.owner_kinds and state.origin(pod) is node:
+            changes.append(fields.time(pod.manifest, "status", "startTime"))
+    last = max(filter(None, changes), default=None)
+    if wait and last and last - wait < state.now < last + wait:
+        return "its pods changed within its NodePool's consolidateAfter"
+    return None
+
+
+# These hold before a plan. Once it is under way, its own evictions can break them.
+PLANNING_RULES = (consolidate_after,)
+
+
 # Why a node may not be launched. The move's old nodes have gone, and this one has not been added yet.
 
 

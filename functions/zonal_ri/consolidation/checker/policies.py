@@ -1,9 +1,12 @@
 """What docs/consolidation.md promises beyond the rules of Kubernetes and Karpenter."""
 
+from datetime import timedelta
+
 from zonal_ri.accounting.pools import SPOT
 from zonal_ri.consolidation.checker import labels
-from zonal_ri.consolidation.checker.fields import find, items, text, texts
-from zonal_ri.consolidation.checker.labels import CAPACITY_TYPE, HOSTNAME, ZONE
+from zonal_ri.consolidation.checker.fields import find, items, number, text, texts
+from zonal_ri.consolidation.checker.karpenter import family_of
+from zonal_ri.consolidation.checker.labels import CAPACITY_TYPE, HOSTNAME, NODEPOOL, ZONE
 from zonal_ri.consolidation.checker.nodes import Node
 from zonal_ri.consolidation.checker.pods import REQUIRED, Pod
 from zonal_ri.consolidation.checker.state import State
@@ -13,6 +16,8 @@ from zonal_ri.kube.quantities import ONE
 
 # The search rounds each price to a millionth of a dollar.
 _ROUNDING = 1e-6
+_ARCH = "kubernetes.io/arch"
+_EFA = "vpc.amazonaws.com/efa"
 
 
 # Why a node may not be removed.
@@ -80,6 +85,52 @@ def pod_stays_in_zone(state: State, pod: Pod, node: Node) -> str | None:
     return None
 
 
+def efa_stays_in_zone(state: State, pod: Pod, node: Node) -> str | None:
+    zone = state.origin(pod).labels.get(ZONE)
+    if not pod.requests[_EFA] or node.labels.get(ZONE) == zone:
+        return None
+    for other, origin in state.pods_at_first():
+        if other is not pod and origin.manifest and origin.labels.get(ZONE) == zone and other.requests[_EFA]:
+            return f"its EFA traffic could no longer reach {other.key}"
+    return None
+
+
+def original_is_not_shunned(state: State, pod: Pod, node: Node) -> str | None:
+    if node.nodepool not in state.nodepools or (original := family_of(state, node.nodepool)) == node.nodepool:
+        return None
+    for term in pod.node_selector_terms or ():
+        by_name = [each for each in labels.expressions(term, "matchExpressions") if each.key == NODEPOOL]
+        shunned = any(each.operator == "NotIn" and original in each.values for each in by_name)
+        names_its_choice = any(each.operator == "In" for each in by_name)
+        if shunned and not names_its_choice and NODEPOOL not in texts(pod.spec, "nodeSelector"):
+            return f"it shuns NodePool {original}, which the node's was generated from"
+    return None
+
+
+def architecture_is_proven(state: State, pod: Pod, node: Node) -> str | None:
+    """A pod that names no architecture may rely on Karpenter's order of NodePools for it."""
+    origin = state.origin(pod)
+    if node.manifest or origin.labels.get(_ARCH) in (None, node.labels.get(_ARCH)):
+        return None
+    if any(each.key == _ARCH for each in _node_expressions(pod)):
+        return None
+
+    def rank(nodepool: str) -> tuple[int, str]:
+        original = family_of(state, nodepool)
+        return number(state.nodepools[original], "spec", "weight"), original
+
+    if rank(node.nodepool) < rank(origin.nodepool):
+        return "it would change architecture, in a NodePool that Karpenter tries after its own"
+    return None
+
+
+def ri_outlasts_the_hour(state: State, pod: Pod, node: Node) -> str | None:
+    end = state.ri_ends.get(node.billed_as)
+    return (
+        "an RI of the node's pool is about to end" if end and end < state.now + timedelta(hours=1) else None
+    )
+
+
 def destination_in_service(state: State, pod: Pod, node: Node) -> str | None:
     if not node.ready or not node.initialized:
         return "the node is not ready"
@@ -99,6 +150,10 @@ def allow_spot(state: State, pod: Pod, node: Node) -> str | None:
 PLACEMENT_RULES = (
     constraints_are_modelled,
     pod_stays_in_zone,
+    efa_stays_in_zone,
+    original_is_not_shunned,
+    architecture_is_proven,
+    ri_outlasts_the_hour,
     destination_in_service,
     allow_spot,
 )
@@ -134,6 +189,13 @@ def saving_is_true(move: Move, savings: list[float] | None) -> str | None:
     return None
 
 
+def saves_with_markups(move: Move, added: float) -> str | None:
+    """`added` is what NodeOverlays add to the new nodes' prices, less what they add to the old."""
+    if move.launch and added > move.hourly_saving + _ROUNDING * (len(move.remove) + len(move.launch)):
+        return f"NodeOverlays add {added:.6f} to it"
+    return None
+
+
 def _may_be_zonal(volume: Volume) -> bool:
     """Whether we have not read it, or it is an EBS volume that does not say where it is."""
     if not volume.manifest:
@@ -147,9 +209,12 @@ def _may_be_zonal(volume: Volume) -> bool:
 
 
 def _selects_nodes_by_name(pod: Pod) -> bool:
+    by_field = any(items(term, "matchFields") for term in pod.node_selector_terms or ())
+    return by_field or any(expression.key == HOSTNAME for expression in _node_expressions(pod))
+
+
+def _node_expressions(pod: Pod) -> labels.Selector:
     selector = pod.node_selector
     for term in pod.node_selector_terms or ():
-        if items(term, "matchFields"):
-            return True
-        selector += labels.expressions(term, "matchExpressions")
-    return any(expression.key == HOSTNAME for expression in selector)
+        selector += labels.about_nodes(labels.expressions(term, "matchExpressions"))
+    return selector

@@ -10,6 +10,7 @@ from zonal_ri.consolidation.checker.daemons import DaemonSets
 from zonal_ri.consolidation.checker.nodes import Node
 from zonal_ri.consolidation.checker.pods import Pod
 from zonal_ri.consolidation.checker.state import State
+from zonal_ri.consolidation.markups import markup
 from zonal_ri.consolidation.plan import Launch, Move, Settings, Use
 from zonal_ri.errors import InputError, ZonalRiError
 from zonal_ri.kube.cluster import Cluster
@@ -46,6 +47,7 @@ class Checker:
             documents=cluster.documents,
             billed_as=billed_as,
             instances_in_reservations=cluster.reserved_ids,
+            ri_ends={BilledAs.in_pool(pool): pool.next_expiry for pool in pools},
             settings=settings,
             now=now,
         )
@@ -59,15 +61,16 @@ class Checker:
     def use(self) -> Use:
         return Use(cpu=self._share_requested("cpu"), memory=self._share_requested("memory"))
 
-    def replay(self, move: Move) -> None:
+    def replay(self, move: Move, *, under_way: bool = False) -> None:
         """Raises UnsafePlanError at the first rule that the move breaks.
 
         As in Karpenter's own simulation, the old nodes go first, so that limits are judged without them.
         """
         old_nodes = self._old_nodes(move)
         this_move = f"the move that removes {move.remove[0]}"
+        removal_rules = _REMOVAL_RULES if under_way else _REMOVAL_RULES + karpenter.PLANNING_RULES
         for node in old_nodes:
-            self._apply(_REMOVAL_RULES, f"removing {node.name}", node)
+            self._apply(removal_rules, f"removing {node.name}", node)
         self._apply(karpenter.MOVE_RULES + policies.MOVE_RULES, this_move, move)
 
         bill_before = self._bill
@@ -91,6 +94,11 @@ class Checker:
 
         if breach := policies.saving_is_true(move, bill_before.excesses_over(self._bill)):
             raise _unsafe(this_move, f"{breach} (saving_is_true)")
+        if breach := policies.saves_with_markups(move, self._markups(new_nodes) - self._markups(old_nodes)):
+            raise _unsafe(this_move, f"{breach} (saves_with_markups)")
+
+    def _markups(self, nodes: Iterable[Node]) -> float:
+        return sum(markup(self._launches, self._bill, node.nodepool, node.billed_as) for node in nodes)
 
     def _old_nodes(self, move: Move) -> list[Node]:
         if not move.remove or len(set(move.remove)) < len(move.remove):

@@ -39,10 +39,13 @@ class State:
         documents: Mapping[str, Sequence[Raw]],
         billed_as: Mapping[str, BilledAs],
         instances_in_reservations: Collection[str],
+        ri_ends: Mapping[BilledAs, datetime | None],
         settings: Settings,
         now: datetime,
     ) -> None:
-        """`documents` is by kind, and `billed_as` by node name."""
+        """`documents` is by kind, and `billed_as` by node name. `ri_ends` has each RI pool's first end."""
+        self.ri_ends = ri_ends
+        self.node_claims = {text(claim, "status", "nodeName"): claim for claim in documents["NodeClaim"]}
         self.settings = settings
         self.now = now
         self.instances_in_reservations = instances_in_reservations
@@ -109,6 +112,9 @@ class State:
     def origin(self, pod: Pod) -> Node:
         """The node that it was on before the plan."""
         return self._origins[pod]
+
+    def pods_at_first(self) -> Iterator[tuple[Pod, Node]]:
+        yield from self._origins.items()
 
     def pods(self) -> Iterator[Pod]:
         for node in self.nodes.values():

@@ -23,7 +23,8 @@ Where a new scheduling rule goes depends on what it is about:
     pods across nodes       ties.py, judged in drain.py
     a NodePool's total      limits.py
     a launch and a slot     fences.py
-    none of these           ../blockers.py, which pins the pod or keeps it in its zone
+    where it should not go  ../bounds.py, if kube-scheduler and Karpenter know nothing of the rule
+    none of these           ../blockers.py, which pins the pod
 
 The packer and both programs read the arrays that these fill, so they need no change. The programs know
 nothing of ties, which only lowers their bounds. State the rule again, independently, in the checker.

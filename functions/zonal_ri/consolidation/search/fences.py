@@ -1,9 +1,10 @@
-"""Which launches the fences keep out of which RI pools."""
+"""Which launches are kept out of which RI pools: by the fences, or because an RI is about to end."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from zonal_ri.accounting.offerings import Offering
+from zonal_ri.consolidation.ending import Ending
 from zonal_ri.consolidation.search.arrays import Ints
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.launches.fences import Fences
@@ -22,7 +23,9 @@ class Gate:
         pools: Iterable[Offering],
         nodepools: Mapping[str, NodePool],
         resources: Sequence[str],
+        ending: Ending,
     ) -> None:
+        self.ending = ending
         self.min_fill = fences.min_fill
         self.held_back: dict[str, str] = {}  # by pool id: the first reason that a launch was refused
         self._fences = fences
@@ -30,19 +33,25 @@ class Gate:
         self._nodepools = nodepools
         self._resources = resources
 
+    def is_a_pool(self, instance: BilledAs) -> bool:
+        return instance in self._pool_ids
+
     def is_open(self, instance: BilledAs, nodepool: str) -> bool:
         pool_id = self._pool_ids.get(instance)
+        if instance in self.ending:
+            if pool_id:
+                self.held_back.setdefault(pool_id, "a commitment that would pay for it ends within the hour")
+            return False
         return not (
             pool_id and self._refuses(pool_id, self._fences.why_closed(pool_id, self._nodepools, nodepool))
         )
 
     def admits(self, option: "Option", requested: Ints) -> bool:
         """Whether this option may be launched for pods that request so much, by resource."""
-        if (pool_id := self._pool_ids.get(option.billed_as)) is None:
-            return True
         if not self.is_open(option.billed_as, option.launch.nodepool):
             return False
-        if not self.min_fill:
+        pool_id = self._pool_ids.get(option.billed_as)
+        if pool_id is None or not self.min_fill:
             return True
         # What the option's room lacks of its allocatable is its DaemonSets' requests.
         left = dict(zip(self._resources, (option.room - requested).tolist(), strict=True))

@@ -87,13 +87,19 @@ class Fleet:
         return self.tally.total
 
     def saving(self, remove: list[int], launch: list[int]) -> int | None:
-        """The least that it saves. None if a launch would pass a NodePool's limit, or is not for sale."""
+        """The least that it saves. None if a launch passes a limit, is not for sale, or loses by markups."""
         if launch and self._passes_a_limit(remove, launch):
             return None
         after = self.tally_after(remove, launch)
         if not self.problem.tariff.can_launch(after, launch):
             return None
-        return self.problem.tariff.saving(self.tally, after)
+        saving = self.problem.tariff.saving(self.tally, after)
+        return None if self.loses_by_markups(saving, remove, launch) else saving
+
+    def loses_by_markups(self, saving: int, remove: list[int], launch: list[int]) -> bool:
+        markups = self.problem.markups
+        added = sum(markups[host] for host in launch) - sum(markups[node] for node in remove)
+        return bool(launch) and 0 < saving <= added
 
     def money_from(self, remove: list[int]) -> int:
         """What the launches that replace these nodes must cost less than."""
@@ -153,6 +159,9 @@ class Fleet:
         """The disruption budgets that removing these nodes at once would exceed."""
         removed = Counter(self.problem.hosts.nodepools[node] or "" for node in remove)
         return self.problem.budgets.overruns(removed, self.nodepool_sizes, reason)
+
+    def host_of(self, node: int) -> int:
+        return self._hosts[node]
 
     def load_of(self, nodes: Iterable[int]) -> Load:
         total = Load()

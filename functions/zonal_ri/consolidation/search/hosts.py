@@ -1,7 +1,7 @@
 """The nodes and the options, as one list: what room each has, and which pods it would take."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,12 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zonal_ri.accounting.pools import SPOT
+from zonal_ri.consolidation.bounds import NO_BOUNDS
 from zonal_ri.consolidation.search.arrays import Ints, Mask, resource_matrix
 from zonal_ri.consolidation.search.attachments import Attachments
 from zonal_ri.consolidation.search.conflicts import ConflictKey, ConflictKeys
 from zonal_ri.consolidation.search.options import Option
 from zonal_ri.consolidation.search.pod_groups import Needs, PodGroups
 from zonal_ri.kube.cluster import Cluster
+from zonal_ri.kube.labels import NODEPOOL, ZONE
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.schema import Taint
 from zonal_ri.pricing.instances import BilledAs
@@ -36,6 +38,9 @@ class Hosts:
 
     def option(self, host: int) -> Option:
         return self.options[host - len(self.nodes)]
+
+    def labels(self, host: int) -> Mapping[str, str]:
+        return self.nodes[host].labels if host < len(self.nodes) else self.option(host).labels
 
 
 def build_hosts(
@@ -93,13 +98,15 @@ def _is_compatible(needs: Needs, node: _NodeTraits) -> bool:
     if not needs.tolerates(node.taints):
         return False
     labels = dict(node.labels)
-    return any(term.matches(labels) for term in needs.terms)
+    return needs.bounds.admit(labels) and any(term.matches(labels) for term in needs.terms)
 
 
 def _compatible_by_node(nodes: list[Node], all_needs: list[Needs]) -> Iterator[Mask]:
     selected_keys: set[str] = set()
     for needs in all_needs:
         selected_keys.update(*needs.terms)
+        if needs.bounds != NO_BOUNDS:
+            selected_keys.update([ZONE, NODEPOOL])
     judged: dict[_NodeTraits, Mask] = {}
     for node in nodes:
         traits = _NodeTraits(

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
+from zonal_ri.consolidation.bounds import NO_BOUNDS, Bounds
 from zonal_ri.consolidation.plan import Launch, Settings
 from zonal_ri.consolidation.search.arrays import resource_matrix
 from zonal_ri.consolidation.search.attachments import Attachments
 from zonal_ri.consolidation.search.fences import Gate
 from zonal_ri.consolidation.search.pod_groups import Needs
 from zonal_ri.kube.cluster import Cluster
-from zonal_ri.kube.labels import ZONE
+from zonal_ri.kube.labels import ARCH, ZONE
 from zonal_ri.kube.requirements import Requirement, Requirements
 from zonal_ri.kube.schema import Taint
 from zonal_ri.launches.axes import CAPACITY_TYPE_AXIS, CAPACITY_TYPES, TYPE_AXIS, ZONE_AXIS, Cell, Mask, along
@@ -65,6 +66,8 @@ class OptionFinder:
         options: list[Option] = []
         for template in node_templates(self.launches, self.cluster, pod_terms):
             options += self._options_of(template)
+        if gate := self.gate:
+            options = [option for option in options if gate.is_open(option.billed_as, option.launch.nodepool)]
         return [option for option in self._sparing_accelerated(options) if option.compatible.any()]
 
     def _options_of(self, template: NodeTemplate) -> Iterator[Option]:
@@ -85,7 +88,7 @@ class OptionFinder:
         compatible = np.zeros((len(positions), len(self.needs)), dtype=bool)
         for column, needs in enumerate(self.needs):
             if needs.tolerates(template.taints):
-                compatible[:, column] = self._compatible(template, needs)[candidates]
+                compatible[:, column] = self._compatible(template, needs, in_pool)[candidates]
         prices = np.where(for_sale, grid.prices, np.inf)[candidates]
         useful = compatible.any(axis=1) & (room >= 0).all(axis=1)
 
@@ -160,13 +163,26 @@ class OptionFinder:
         most = self.settings.max_vcpus
         return along(TYPE_AXIS, [not most or each.vcpus <= most for each in self.launches.axes.types])
 
-    def _compatible(self, template: NodeTemplate, needs: Needs) -> Mask:
+    def _compatible(self, template: NodeTemplate, needs: Needs, in_pool: Mask) -> Mask:
         offerings = template.selected_by(needs.terms)
+        if needs.bounds != NO_BOUNDS:
+            offerings &= self._within(needs.bounds, template, in_pool)
         if needs.zone is not None:
             offerings &= along(ZONE_AXIS, [zone == needs.zone for zone in self.launches.axes.zones])
         if not needs.spot:
             offerings &= along(CAPACITY_TYPE_AXIS, [each == ON_DEMAND for each in CAPACITY_TYPES])
         return offerings
+
+    def _within(self, bounds: Bounds, template: NodeTemplate, in_pool: Mask) -> Mask:
+        """`Bounds.admit_new`, for every offering at once."""
+        nodepool = template.nodepool.name
+        wanted = {ZONE: bounds.zone} if bounds.zone else {}
+        if bounds.arch and nodepool in bounds.later:
+            wanted[ARCH] = bounds.arch
+        offerings = template.selected_by([Requirements.from_labels(wanted)])
+        if nodepool in bounds.shunned:
+            return np.zeros_like(offerings)
+        return offerings & in_pool if nodepool in bounds.lighter else offerings
 
     def _sparing_accelerated(self, options: list[Option]) -> list[Option]:
         """Close accelerated and metal types to the pods that can do without them."""

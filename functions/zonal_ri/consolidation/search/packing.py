@@ -34,7 +34,7 @@ class _Choices(NamedTuple):
     """The options for the next launch."""
 
     hosts: Ints  # [choices]
-    prices: Ints  # [choices] what each adds to the bill
+    prices: Ints  # [choices] what each adds to the bill, and its surcharge
     opportunity_costs: Floats  # [choices] the same, but counting the commitments that it uses up
     counts: Ints  # [choices, batch] the pods that each would take
 
@@ -114,6 +114,7 @@ class Packer:
         chosen: list[NewNode] = []
         best_ending = None
         money = self._fleet.money_from(self._remove)  # less what the launches so far cost
+        money += int(self._problem.surcharges[self._remove].sum())
         to_beat = money  # the same, or the best ending's cost if that is less
         while batch.unplaced.any():
             self._deadline.check()
@@ -155,7 +156,7 @@ class Packer:
         launched = [new.host for new in chosen]
         tally = self._fleet.tally_after(self._remove, launched)
         headroom = self._fleet.headroom_after(self._remove, launched)
-        prices = problem.tariff.price_of_one_more(tally, options)
+        prices = problem.tariff.price_of_one_more(tally, options) + problem.surcharges[options]
         uses = problem.limits.uses[options]
         allowed = self._options.allowed(options)
 
@@ -167,6 +168,7 @@ class Packer:
             return None
         hosts = options[usable]
         costs = problem.tariff.opportunity_cost_of_launching(tally, hosts, self._guide.commitment_worth)
+        costs = costs + problem.surcharges[hosts]
         counts = self._batch.fill_in_order(self._options.room(hosts), allowed[usable])
         choices = _Choices(hosts, prices[usable], costs, counts)
         return self._full_enough(choices) if problem.gate.min_fill else choices

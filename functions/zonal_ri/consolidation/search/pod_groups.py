@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zonal_ri.accounting.pools import SPOT
+from zonal_ri.consolidation.bounds import NO_BOUNDS, Bounds, BoundsFinder
 from zonal_ri.consolidation.search.arrays import BASIC_RESOURCES, Ints, resource_matrix
 from zonal_ri.consolidation.search.attachments import Attachments
 from zonal_ri.consolidation.search.conflicts import ConflictKey, ConflictKeys
@@ -28,6 +29,7 @@ class Needs(NamedTuple):
     zone: str | None  # None if it may go to any
     spot: bool  # whether it may go to a Spot node
     device: bool  # whether it requests an accelerator
+    bounds: Bounds  # those that the search keeps it within
 
     def tolerates(self, taints: Iterable[Taint]) -> bool:
         return all(self._tolerates_one(taint) for taint in taints if taint.repels)
@@ -43,6 +45,7 @@ class PodGroup(NamedTuple):
     needs: Needs
     conflict_keys: frozenset[ConflictKey]
     ties: Ties
+    bounds: Bounds
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -57,6 +60,7 @@ class PodGroups:
     conflicts: list[list[int]]  # [groups] the groups that cannot share a node with it; it can be among them
     groups_with_key: Mapping[ConflictKey, list[int]]
     ties: dict[int, Ties]  # by group, for those that have any
+    bounds: list[Bounds]  # [groups]
 
     def __len__(self) -> int:
         return len(self.requests)
@@ -72,10 +76,11 @@ def group_pods(
     keys: ConflictKeys,
     ties: TieFinder,
     attachments: Attachments,
-    zone_bound: set[str],
     *,
     allow_spot: bool,
+    within_bounds: bool,
 ) -> PodGroups:
+    finder = BoundsFinder(cluster)
     nodes = list(cluster.nodes.values())
     numbers: dict[PodGroup, int] = {}
     on_node: list[dict[int, list[Pod]]] = [{} for _ in nodes]
@@ -83,9 +88,12 @@ def group_pods(
         node = nodes[candidate]
         for pod in cluster.pods_on[node.name]:
             if pod.reschedulable:
-                needs = _needs_of(cluster, pod, zone_bound, allow_spot)
+                bounds = finder.of_pod(pod)
+                needs = _needs_of(cluster, pod, bounds if within_bounds else NO_BOUNDS, allow_spot)
                 amounts = pod.requests | attachments.used_by([pod])
-                group = PodGroup(frozenset(amounts.items()), needs, keys.of_pod(pod), ties.of_pod(pod))
+                group = PodGroup(
+                    frozenset(amounts.items()), needs, keys.of_pod(pod), ties.of_pod(pod), bounds
+                )
                 number = numbers.setdefault(group, len(numbers))
                 on_node[candidate].setdefault(number, []).append(pod)
 
@@ -108,18 +116,25 @@ def group_pods(
         conflicts=[_conflicting(group.conflict_keys, groups_with_key) for group in groups],
         groups_with_key=groups_with_key,
         ties={number: group.ties for number, group in enumerate(groups) if group.ties != NO_TIES},
+        bounds=[group.bounds for group in groups],
     )
 
 
-def _needs_of(cluster: Cluster, pod: Pod, zone_bound: set[str], allow_spot: bool) -> Needs:
+def _needs_of(cluster: Cluster, pod: Pod, bounds: Bounds, allow_spot: bool) -> Needs:
     node = cluster.nodes[pod.spec.node_name]
     return Needs(
         terms=cluster.storage.node_terms(pod),
         tolerations=tuple(pod.spec.tolerations),
-        zone=node.zone if pod.key in zone_bound else None,
+        zone=node.zone if _has_zonal_volume(cluster, pod) else None,
         spot=allow_spot or node.capacity_type == SPOT,
         device=not ACCELERATORS.isdisjoint(pod.requests),
+        bounds=bounds,
     )
+
+
+def _has_zonal_volume(cluster: Cluster, pod: Pod) -> bool:
+    """A volume that says where it can be reached needs no such rule: the search follows what it says."""
+    return any(volume.zone_is_unstated for volume in cluster.storage.volumes_of(pod))
 
 
 def _conflicting(keys: Iterable[ConflictKey], groups_with_key: Mapping[ConflictKey, list[int]]) -> list[int]:

@@ -1,16 +1,19 @@
 """Everything that stays fixed during a search."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
+from functools import cached_property, partial
 
 import numpy as np
 
 from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
-from zonal_ri.consolidation.blockers import Blockers, find_blockers
+from zonal_ri.consolidation.blockers import find_blockers
+from zonal_ri.consolidation.ending import Ending
+from zonal_ri.consolidation.markups import markup
 from zonal_ri.consolidation.plan import Settings
-from zonal_ri.consolidation.search.arrays import Floats
+from zonal_ri.consolidation.search.arrays import Floats, Ints
 from zonal_ri.consolidation.search.attachments import Attachments
 from zonal_ri.consolidation.search.conflicts import ConflictKeys
 from zonal_ri.consolidation.search.fences import Gate
@@ -27,7 +30,7 @@ from zonal_ri.launches.fences import Fences
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.bill import Bill
-from zonal_ri.pricing.tariff import Tariff
+from zonal_ri.pricing.tariff import NOT_FOR_SALE, Tariff, to_micros
 from zonal_ri.pricing.whole_bill import bill_of
 from zonal_ri.pricing.whole_tariff import tariff_of
 
@@ -50,7 +53,13 @@ class Problem:
     bill: Bill  # of the cluster as it is
     tariff: Tariff  # the same bill, for the hosts
     doubts: tuple[NotSeen, ...]  # no move may raise the bill, whatever these turn out to hold
+    markups: list[int]  # [hosts] what NodeOverlays add to their prices
     pickiness: Floats  # [groups] 1 for the easiest group to place, and more for one that fewer options take
+
+    @cached_property
+    def surcharges(self) -> Ints:
+        """[hosts] the markups above 0. They steer the packer. A discount could lead it past a saving."""
+        return np.array([min(max(0, each), NOT_FOR_SALE) for each in self.markups], dtype=np.int64)
 
     def unpriced_nodes(self) -> list[str]:
         """Those that make the bill's total unknown."""
@@ -66,15 +75,19 @@ def build_problem(
     settings: Settings,
     now: datetime,
     *,
+    staying: Mapping[str, str] | None = None,
     for_karpenter: bool = False,
 ) -> Problem:
-    """Karpenter knows of no fence, so `for_karpenter` keeps the options that one closes."""
+    """`staying` has the caller's own reasons for which nodes stay, by name.
+
+    Karpenter knows of no fence, bound or RI, so `for_karpenter` keeps open the hosts that those would close.
+    """
     nodes = list(cluster.nodes.values())
     instances = [node_billed_as(cluster, node) for node in nodes if node.is_ec2]
     bill = bill_of(launches.axes.catalog, supply.snapshot.offerings, instances, supply.commitments)
 
-    blockers = find_blockers(cluster, now)
-    left_alone = _left_alone(cluster, blockers, bill, supply)
+    blockers = find_blockers(cluster, now, unattended=settings.unattended)
+    left_alone = _left_alone(cluster, {**(staying or {}), **blockers.nodes}, bill, supply)
     candidates = [host for host, node in enumerate(nodes) if node.nodepool and node.name not in left_alone]
 
     keys = ConflictKeys(cluster)
@@ -82,12 +95,18 @@ def build_problem(
     attachments = Attachments(cluster, launches.axes.catalog.types)
     launches.warn(*_storage_warnings(cluster))
     groups = group_pods(
-        cluster, candidates, keys, ties, attachments, blockers.zone_bound, allow_spot=settings.allow_spot
+        cluster,
+        candidates,
+        keys,
+        ties,
+        attachments,
+        allow_spot=settings.allow_spot,
+        within_bounds=not for_karpenter,
     )
     pools = supply.snapshot.offerings
-    gate = Gate(
-        Fences(settings.pools, settings.min_fill), pools, cluster.manifests.nodepools, groups.resources
-    )
+    fences = Fences(settings.pools, settings.min_fill)
+    ending = Ending(pools, supply.commitments, now)
+    gate = Gate(fences, pools, cluster.manifests.nodepools, groups.resources, ending)
     options = OptionFinder(
         cluster=cluster,
         launches=launches,
@@ -102,6 +121,9 @@ def build_problem(
         settings=settings,
     ).find()
     hosts = build_hosts(cluster, options, groups, keys, attachments)
+    if not for_karpenter:
+        hosts.allowed[[instance in ending for instance in hosts.billed_as]] = False
+    markups = map(partial(markup, launches, bill), hosts.nodepools, hosts.billed_as)
     for_sale = [True for _ in nodes] + [option.price is not None for option in options]
     return Problem(
         cluster=cluster,
@@ -118,6 +140,7 @@ def build_problem(
         bill=bill,
         tariff=tariff_of(bill, hosts.billed_as, for_sale),
         doubts=supply.commitments.doubts if supply.commitments and settings.unattended else (),
+        markups=list(map(to_micros, markups)),
         pickiness=_pickiness(groups, hosts),
     )
 
@@ -135,12 +158,12 @@ def _storage_warnings(cluster: Cluster) -> Iterator[str]:
         yield "no node's limit on attached volumes was read: export, or get the right to list, csinodes"
 
 
-def _left_alone(cluster: Cluster, blockers: Blockers, bill: Bill, supply: Supply) -> dict[str, str]:
+def _left_alone(cluster: Cluster, blockers: Mapping[str, str], bill: Bill, supply: Supply) -> dict[str, str]:
     reasons = {}
     for node in cluster.nodes.values():
         if not node.nodepool:
             continue
-        if reason := blockers.nodes.get(node.name) or _why_saving_is_unknown(cluster, node, bill, supply):
+        if reason := blockers.get(node.name) or _why_saving_is_unknown(cluster, node, bill, supply):
             reasons[node.name] = reason
     return reasons
 

@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
+from functools import partial
 
-from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.consolidation.checker import Checker, UnsafePlanError
@@ -15,7 +15,7 @@ from zonal_ri.consolidation.search.limits import EMPTY, UNDERUTILIZED
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.session import ChangedError, StoppedError
-from zonal_ri.karpenter.apply.view import View, cluster_of
+from zonal_ri.karpenter.apply.view import View
 from zonal_ri.karpenter.generated import ORIGINAL, was_generated
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import INSTANCE_TYPE
@@ -30,19 +30,20 @@ _ROUNDING = 1e-5  # USD an hour
 
 def plan_for(view: View, settings: Settings, stopwatch: Callable[[], float]) -> Plan:
     """Raises StoppedError if there are savings, and the disruption budgets allow none of them."""
-    undrainable = _undrainable(view)
-    # The planner leaves alone a node that has do-not-disrupt, so its copy of these nodes is given that.
-    nodes = [
-        marks.held(node) if node["metadata"]["name"] in undrainable else node
-        for node in view.documents["Node"]
-    ]
-    cluster = cluster_of(view.documents | {"Node": nodes}, view.files) if undrainable else view.cluster
-
-    plan = make_plan(cluster, view.catalog, view.supply, settings, view.now, stopwatch, within_budgets=True)
+    planning = partial(
+        make_plan,
+        view.cluster,
+        view.catalog,
+        view.supply,
+        settings,
+        view.now,
+        stopwatch,
+        staying=_undrainable(view),
+    )
+    plan = planning(within_budgets=True)
     if not plan.moves:
-        _refuse_if_over_budget(make_plan(cluster, view.catalog, view.supply, settings, view.now, stopwatch))
-    left_alone = (Omission(node.name, undrainable.get(node.name, node.reason)) for node in plan.left_alone)
-    return _with_slots_protected(replace(plan, left_alone=tuple(left_alone)), view, settings)
+        _refuse_if_over_budget(planning())
+    return _with_slots_protected(plan, view, settings)
 
 
 def rechecked(move: Move, planned_on: View, nodes: Mapping[str, str], view: View, settings: Settings) -> Move:
@@ -53,7 +54,9 @@ def rechecked(move: Move, planned_on: View, nodes: Mapping[str, str], view: View
     for name in (*move.remove, *(nodes[new.name] for new in move.launch if new.name in nodes)):
         if name not in view.cluster.nodes:
             raise ChangedError(f"node {name} has gone")
-    blockers = _undrainable(view) | find_blockers(view.cluster, view.now).nodes
+    blockers = (
+        _undrainable(view) | find_blockers(view.cluster, view.now, unattended=settings.unattended).nodes
+    )
     for name in move.remove:
         if name in blockers:
             raise ChangedError(f"node {name} must stay: {blockers[name]}")
@@ -200,7 +203,7 @@ def _breach(moves: Iterable[Move], view: View, settings: Settings) -> str | None
     )
     try:
         for move in moves:
-            checker.replay(move)
+            checker.replay(move, under_way=True)
     except UnsafePlanError as error:
         return str(error).partition(": ")[2]  # the first part is about a plan that was never shown
     return None

@@ -117,11 +117,11 @@ class Viewer:
         supply = require_supply(self._pools)
         if fresh and (reason := _why_not_fresh(supply)):
             raise StoppedError(f"nothing is moved without a fresh ledger: {reason}")
-        documents = read_documents(self._session, KINDS)
+        documents = read_documents(self._session, [*KINDS, "NodeClaim"])
         view = View(
             documents=documents,
             files=self._files,
-            node_claims=self._session.kube.list("NodeClaim"),
+            node_claims=documents["NodeClaim"],
             cluster=cluster_of(documents, self._files),
             catalog=self._catalog,
             supply=supply,

@@ -5,12 +5,11 @@ pod. So every blocker is checked here, and none is left to Karpenter.
 """
 
 from dataclasses import dataclass
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import cached_property
 
 from zonal_ri.accounting.pools import SPOT
-from zonal_ri.accounting.times import parse_duration
-from zonal_ri.consolidation.blockers import find_blockers
+from zonal_ri.consolidation.blockers import busy_until, find_blockers
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.generated import ENABLED
 from zonal_ri.karpenter.refill.history import History
@@ -62,12 +61,11 @@ class Candidates:
             return f"its terminationGracePeriod could override PodDisruptionBudget {budget}"
         return None
 
-    def quiet_from(self, name: str) -> datetime:
-        """When the node's pods will have been unchanged for its NodePool's consolidateAfter."""
+    def busy_until(self, name: str) -> datetime | None:
+        """When the node will have passed its NodePool's consolidateAfter, unless it has."""
         claim = self.claims[name]
-        nodepool = self.cluster.manifests.nodepools[self.cluster.nodes[name].nodepool or ""]
-        wait = parse_duration(nodepool.spec.disruption.consolidate_after) or timedelta(0)
-        return (claim.last_pod_event or claim.created_at or self.now) + wait
+        last_pod_event = claim.last_pod_event or claim.created_at
+        return busy_until(self.cluster, self.cluster.nodes[name], last_pod_event, self.now)
 
     def pods_of(self, node: Node) -> list[Pod]:
         return [pod for pod in self.cluster.pods_on[node.name] if pod.reschedulable]
@@ -93,7 +91,7 @@ class Candidates:
             return True
         if node.name in self._paused_nodes or not self._within_budget(nodepool.name):
             return True
-        if self.now < self.quiet_from(node.name):
+        if self.busy_until(node.name):
             return True
         return any(self.history.moved_lately(pod, self.now) for pod in self.pods_of(node))
 

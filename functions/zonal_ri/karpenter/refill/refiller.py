@@ -6,7 +6,7 @@ that already shows the NodeClaims of those before it, and no two can count on th
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from threading import Event
@@ -29,8 +29,10 @@ from zonal_ri.karpenter.refill.mover import Mover
 from zonal_ri.karpenter.refill.settings import Mode, RefillSettings
 from zonal_ri.karpenter.refill.slots import Settling, free_slots, free_vcpus
 from zonal_ri.karpenter.refill.workloads import Workloads
+from zonal_ri.karpenter.shunning import why_shunned
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.mirror import Mirror
+from zonal_ri.kube.shared_budgets import family_of
 from zonal_ri.last_result import LastResult
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.spare import is_allowance
@@ -183,6 +185,7 @@ class Refiller:
             now=now,
         )
         outlook = Outlook(notes=[f"refill sets aside {problem}" for problem in unreadable])
+        outlook.notes += _shunned_originals(cluster)
         if movable := {node.name for node in candidates.movable}:
             model = model_of(cluster)
             outlook.possible = list(model.refills(movable, free, self._settings.min_saving))
@@ -194,8 +197,8 @@ class Refiller:
                     outlook.notes.append(f"refill holds back a slot in {pool_id}: {reason}")
             if outlook.possible and self._settings.mode is Mode.ON:
                 outlook.notes += self._start_the_best(model, candidates, settled)
-                quiet_from = (candidates.quiet_from(each.node) for each in outlook.possible)
-                outlook.wait_ends = min((moment for moment in quiet_from if moment > now), default=None)
+                waits = (candidates.busy_until(each.node) for each in outlook.possible)
+                outlook.wait_ends = min(filter(None, waits), default=None)
         self.outlook = outlook
 
     def _start_the_best(self, model: DriftModel, candidates: Candidates, settled: Counter[str]) -> list[str]:
@@ -256,6 +259,16 @@ def _may_be_paid_for(claim: ClaimState, nodepools: dict[str, Manifest]) -> bool:
             return False
         nodepool = nodepools.get(original)
     return nodepool is not None and (nodepool["metadata"].get("labels") or {}).get(ENABLED) == "true"
+
+
+def _shunned_originals(cluster: Cluster) -> Iterator[str]:
+    """Only refill reads pods, so only it can tell."""
+    nodepools = cluster.manifests.nodepools
+    shunning = [pod for pod in cluster.pods if pod.spec.shunned_nodepools]
+    originals = {family for name in nodepools if (family := family_of(nodepools, name)) != name}
+    for name in sorted(originals):
+        if reason := why_shunned(nodepools[name], shunning):
+            yield f"NodePool {name} is opted in, but {reason}"
 
 
 def _apply_is_unfinished(candidates: Candidates) -> bool:

@@ -6,11 +6,9 @@ from datetime import datetime, timedelta
 
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.catalog.catalog import Catalog
+from zonal_ri.consolidation.ending import ends_soon
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.refill.marks import ClaimState
-
-# Work that is moved onto an RI in its last hour would soon be moved again.
-_TOO_NEAR_THE_END = timedelta(hours=1)
 
 
 def free_slots(
@@ -24,8 +22,7 @@ def free_slots(
     free = Counter[str]()
     counted = Counter[str]()
     for pool in snapshot.offerings:
-        ending = pool.next_expiry is not None and pool.next_expiry - now < _TOO_NEAR_THE_END
-        if not (ending or pool.withheld):
+        if not (ends_soon(pool.next_expiry, now) or pool.withheld):
             free[pool.pool_id] = pool.available
         for usage in pool.usage:
             if cluster is None or usage.cluster in (cluster, None):
