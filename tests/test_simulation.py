@@ -6,7 +6,7 @@ from botocore.exceptions import ClientError
 
 from tests.simulation import history
 from tests.simulation.dynamodb import MemoryTable
-from tests.simulation.weather import FIRST_WITH_GANGS, THEMES
+from tests.simulation.weather import FIRST_WITH_SHARING, THEMES
 from zonal_ri.sandbox.server import TABLE
 
 # The least number of times that the histories must reach each situation. It is about a third of what they do.
@@ -35,13 +35,17 @@ SITUATIONS = {
     "gangs granted": 40,
     "gangs refused": 25,
     "slots of gangs settled": 55,
+    "claims given to a second holder": 90,
+    "launches by a second holder": 5,
+    "releases under another holder": 90,
+    "shared claims that every holder released": 3,
     "writes throttled": 180,
     "pauses after throttling": 100,
 }
 
 
 def test_320_histories_reach_every_fault_and_keep_every_promise():
-    seeds = [*range(280), *range(FIRST_WITH_GANGS, FIRST_WITH_GANGS + 40)]
+    seeds = [*range(200), *range(FIRST_WITH_SHARING, FIRST_WITH_SHARING + 120)]
     tally = sum(map(history.run, seeds), Counter())
     assert {name: tally[name] for name, least in SITUATIONS.items() if tally[name] < least} == {}
 
@@ -75,7 +79,7 @@ def test_the_fast_table_answers_as_moto_does(world, monkeypatch):
     monkeypatch.setattr(MemoryTable, "call", both)
     monkeypatch.setattr(MemoryTable, "edit", edit_both)
     retirement, claims, items, clocks = map(THEMES.index, ["retirement", "claims", "items", "clocks"])
-    for seed in (retirement, FIRST_WITH_GANGS + claims, items, clocks):
+    for seed in (retirement, FIRST_WITH_SHARING + claims, items, clocks):
         world.sandbox.reset(world.clock)
         history.run(seed)
     assert outcomes[None] > 100
@@ -113,7 +117,7 @@ def test_a_second_fast_sweep_may_act_on_a_date_that_has_since_been_repaired():
     assert history.run(21_925)["sweeps completed with a wrong clock"]
 
 
-def test_a_release_ends_a_shared_claim_that_a_resent_request_has_put_back():
+def test_a_release_spares_a_shared_claim_that_a_resent_request_has_put_back():
     assert history.run(36_382)["claims granted"]
 
 

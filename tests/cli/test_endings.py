@@ -16,6 +16,7 @@ from tests.consolidation.test_consolidation import default, m1
 from tests.objects import catalog, gpu_claim, original
 from tests.world import G5, POOL, A
 from zonal_ri import Ledger, UnavailableError
+from zonal_ri.ledger import claims
 from zonal_ri.sandbox.server import TABLE
 from zonal_ri.solver import Program
 
@@ -139,15 +140,15 @@ def test_claims_that_could_not_be_released_are_pointed_out(reserved, cli, monkey
 
 @pytest.mark.parametrize("command", [PLACE, ("claim", POOL, "b")], ids=lambda command: command[0])
 def test_ctrl_c_releases_even_the_claim_whose_answer_was_on_its_way(reserved, cli, monkeypatch, command):
-    real = Ledger.claim
+    take = claims.take
 
-    def interrupted(ledger, pool_id, claim_id, ttl, count=1):
-        granted = real(ledger, pool_id, claim_id, ttl, count=count)
+    def interrupted(table, pool_id, claim_id, *more):
+        outcome = take(table, pool_id, claim_id, *more)
         if claim_id == "b":
             raise KeyboardInterrupt
-        return granted
+        return outcome
 
-    monkeypatch.setattr(Ledger, "claim", interrupted)
+    monkeypatch.setattr(claims, "take", interrupted)
     result = cli(*command)
     assert (result.status, result.out, errors(result.err), open_claims(reserved)) == (130, "", [], [])
 

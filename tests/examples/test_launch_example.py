@@ -301,3 +301,11 @@ def test_a_gang_that_ec2_refuses_gives_all_its_slots_back(world):
     world.api.launcher.sold_out.add((G5, A))
     ids = launch_gang(world.ledger, world.sandbox.client("ec2"), "train", [G5], 3, InstanceType=USUAL)
     assert (len(ids), claimed(world)) == (3, {})
+
+
+def test_a_refused_attempt_frees_no_slot_under_one_that_timed_out(world, faults):
+    world.reserve(1)
+    faults += ["timeout", (400, "Unsupported")]
+    with pytest.raises(ReadTimeoutError):
+        run(world)
+    assert (where(run(world)), claimed(world)) == ((USUAL, A), {A: 1})

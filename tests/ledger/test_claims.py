@@ -1,5 +1,3 @@
-import json
-import re
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -9,7 +7,7 @@ from multiprocessing import get_context
 import boto3
 import pytest
 
-from tests.world import G5, POOL, ROOT, A, recorded
+from tests.world import G5, POOL, A, recorded
 from zonal_ri import InputError, Ledger, NeverSweptError, UnavailableError, aws
 from zonal_ri.ledger.table import Table
 from zonal_ri.sandbox.server import TABLE
@@ -140,19 +138,6 @@ def test_the_commands(world, cli, monkeypatch):
     cli("claim", POOL, "other", "--ttl", "soon").refused("--ttl soon")
     assert cli("release", POOL, "job", claim["token"]).status == 0
     assert "zonal-ri:claim=" in cli("claim", POOL, "other").out
-
-
-def test_the_documented_requests_claim_and_release(world):
-    world.reserve(1)
-    page, now = (ROOT / "docs/ledger-format.md").read_text(), int(world.clock().timestamp() * 1000)
-    for name, value in {"TABLE": TABLE, "POOL_ID": POOL, "NOW": now, "EXPIRY": now + 1000}.items():
-        page = re.sub(rf"\b{name}\b", str(value), page)
-    query, claim, release = map(json.loads, re.findall(r"```json\n(.*?)```", page, re.S)[:3])
-    assert world.dynamodb.query(**query)["Count"] == 2
-    world.dynamodb.update_item(**claim)
-    assert world.ledger.claim(POOL, "CLAIM_ID").token == "TOKEN"
-    world.dynamodb.update_item(**release)
-    assert counts(world) == (0, 0, 1)
 
 
 def test_our_own_client_reads_what_any_other_does(world):

@@ -96,7 +96,7 @@ def test_a_late_pruning_of_the_first_attempt_leaves_the_corrected_claim(account,
 def test_a_correction_keeps_the_claim_that_another_caller_was_given(account, skewed, monkeypatch, skew):
     given = []
     before_request(account, monkeypatch, 2, lambda: given.append(account.ledger.claim(POOL, "job")))
-    before_request(account, monkeypatch, 4, lambda: given.append(account.ledger.claim(POOL, "rival")))
+    before_request(account, monkeypatch, 5, lambda: given.append(account.ledger.claim(POOL, "rival")))
     assert skewed(skew).claim(POOL, "job", TTL).token == given[0].token
     assert not any(given[1:])
 

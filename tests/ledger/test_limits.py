@@ -49,7 +49,7 @@ def test_a_thousand_claims_are_granted_and_settled_and_no_more():
         claims.append(account.ledger.claim(POOL, f"{n:063}"))
         costs.append(account.table.write_units - before)
     # The write units that docs/claims.md states.
-    assert [costs[open_claims - 1] for open_claims in (1, 10, 100, 1000)] == [1, 2, 12, 114]
+    assert [costs[open_claims - 1] for open_claims in (1, 10, 100, 1000)] == [1, 2, 15, 139]
     assert [bool(claim) for claim in claims] == [True] * 1000 + [False]
     for claim in claims[:1000]:
         account.ec2.launch(G5, A, tags=claim.tags)

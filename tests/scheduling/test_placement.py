@@ -255,8 +255,15 @@ def test_claims_are_taken_once_however_often_place_is_run(world, cli):
     first, second = cli.json(*command), cli.json(*command)
     assert first == second
     assert ([bool(p["claim"]) for p in first["placements"]], world.pool().claimed) == ([True, True, False], 2)
-    cli.json("release", *map(first["placements"][0].get, ("pool_id", "claim_id", "token")), "--table", TABLE)
-    assert world.pool().claimed == 1
+
+
+@pytest.mark.parametrize(("runs", "claimed"), [(1, 0), (2, 1)])
+def test_a_placements_claim_is_released_unless_another_run_was_given_it(world, cli, runs, claimed):
+    world.reserve(1)
+    for _ in range(runs):
+        (placed,) = cli.json("place", gpu_claim("a"), "--claim", "--table", TABLE)["placements"]
+    cli.json("release", *map(placed.get, ("pool_id", "claim_id", "token")), "--table", TABLE)
+    assert world.pool().claimed == claimed
 
 
 def test_a_lost_claim_is_planned_around(world, cli, monkeypatch):

@@ -22,7 +22,8 @@ class Actor:
     throttled: int = 0  # how many of its writes a hot item refused
     pool: object = None  # the referee of the pool that it claims from
     wants: int = 1  # how many slots it claims
-    releases: str = None  # the token of the claim that it gives back
+    claim_id: str = None  # under which it claims them
+    hurried: bool = False  # whether its calls go through with no pause and no fault
     unread_zones: set = field(default_factory=set)  # where an EC2 read failed
 
     def pause(self):

@@ -1,4 +1,4 @@
-"""The referee's record of a gang, whose members stand for no one instance each."""
+"""The referee's record of a claim's callers, and of a gang, whose members stand for no one instance each."""
 
 from dataclasses import dataclass, field
 
@@ -9,27 +9,27 @@ def gang_of(stored_token):
 
 
 @dataclass(eq=False)
+class Callers:
+    """The schedulers that share one claim, by what they were told and did, and not by what it stores."""
+
+    claim_id: str
+    asked: set = field(default_factory=set)  # whose writes found it open
+    holding: set = field(default_factory=set)  # who were given it, and have not begun to release it
+    left: set = field(default_factory=set)  # who have released it under their own holder's name
+
+
+@dataclass(eq=False)
 class Gang:
     token: str
     count: int
+    callers: Callers
     members: list = field(default_factory=list)  # the Grant of each
     runs: list = field(default_factory=list)  # those that were launched for it
-    used: bool = False
-    released: bool = False
     shown: set = field(default_factory=set)  # the runs that the ledger is known to have counted
 
     @property
     def lost_a_member(self):
         return any(member.lost for member in self.members)
-
-    def add(self, grant):
-        grant.excused |= self.released  # a resent request put it back
-        self.members.append(grant)
-
-    def excuse(self):
-        self.released = True
-        for member in self.members:
-            member.excused = True
 
     def open_members(self, public, now=0):
         return sum(gang_of(token) == self.token for token in public.open_tokens(now))

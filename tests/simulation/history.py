@@ -4,7 +4,7 @@ import json
 import random
 from collections import Counter
 from datetime import timedelta
-from functools import partial
+from functools import cache, partial
 
 from greenlet import getcurrent, greenlet
 
@@ -17,7 +17,7 @@ from tests.simulation.referee import Referee
 from tests.simulation.reservations import Reservations
 from tests.simulation.stored import PUBLIC_KEYS
 from tests.simulation.weather import weather_of
-from zonal_ri import ZonalRiError
+from zonal_ri import Claim, ZonalRiError
 from zonal_ri.handlers import instance_change, sweep
 from zonal_ri.sandbox.ec2_api import refusal
 from zonal_ri.sandbox.pipeline import SCHEDULED
@@ -89,6 +89,9 @@ class History(Deployment):
             # tests/reconciler/test_history_races.py pauses and fails them.
             return super().call(service, action, request)
         actor = self.actor
+        joining = "#shared" in request.get("UpdateExpression", "")
+        if actor.hurried or (joining and not self.weather.sharing):
+            return super().call(service, action, request)  # see FIRST_WITH_SHARING
         actor.asked_at = self.clock.now
         actor.pause()
         failing = not self.calm and self.random.random() < self.weather.faults
@@ -220,50 +223,76 @@ class History(Deployment):
         key, name = rng.choice(KEYS), f"job-{rng.randrange(4)}"
         ttl = timedelta(seconds=rng.choice([15, 60, 300]))
         if self.weather.gangs and rng.random() < self.weather.gangs:
-            self._spawn("scheduler", partial(self._launch_a_gang, key, ttl))
-            return
+            # The gang is drawn when it is first delivered, and is the same each time after that.
+            job = partial(self._launch_a_gang, key, ttl, cache(self._draw_a_gang))
+        else:
+            job = partial(self._launch_one, key, name, ttl)
+        self._spawn("scheduler", job)
+        while self.weather.sharing and rng.random() < 0.25:  # the job is delivered again
+            self._spawn("scheduler", job)
 
-        def work():
-            ledger = self.machines.ledger()
-            grant, claim = self.referee.watch_claim(key, name, partial(ledger.claim, key.id, name, ttl))
-            # Two schedulers that use one claim id share one claim, and only one launch is due.
-            if claim is None or grant.used:
-                return
-            grant.used = True
-            self.actor.pause()
-            if (roll := rng.random()) < 0.65:
-                grant.run = self.fleet.launch(key, claim.tags | rng.choice([{}, NODEPOOL_TAG]))
-                if roll < 0.15:
-                    self.fleet.terminate(grant.run)
-                    self.tally["instances that ended before any recount"] += 1
-            elif roll < 0.9:  # the rest crash
-                grant.excused = True
-                self.actor.releases = claim.token
-                ledger.release(claim)
-                ledger.release(claim)
-
-        self._spawn("scheduler", work)
-
-    def _launch_a_gang(self, key, ttl):
+    def _launch_one(self, key, name, ttl):
         rng = self.random
-        count = rng.choice([2, 2, 3])
-        name = f"gang-of-{count}-{rng.randrange(2)}"
+        ledger = self.machines.ledger()
+        grant, claim = self.referee.watch_claim(key, name, partial(ledger.claim, key.id, name, ttl))
+        if claim is None or self._stands_down(ledger, grant.callers, claim):
+            return
+        self._prepare_launch()
+        roll = rng.random()
+        if 0.65 <= roll < 0.9 or self._fails_beside_another(grant.callers):
+            self._release(ledger, grant.callers, claim, times=2)
+        elif roll < 0.65 and not grant.run:  # the rest crash, or find that the one launch has been made
+            grant.run = self.fleet.launch(key, claim.tags | rng.choice([{}, NODEPOOL_TAG]))
+            self.tally["launches by a second holder"] += grant.taker is not self.actor
+            if roll < 0.15:
+                self.fleet.terminate(grant.run)
+                self.tally["instances that ended before any recount"] += 1
+
+    def _draw_a_gang(self):
+        count = self.random.choice([2, 2, 3])
+        return f"gang-of-{count}-{self.random.randrange(2)}", count
+
+    def _launch_a_gang(self, key, ttl, draw):
+        rng = self.random
+        name, count = draw()
         ledger = self.machines.ledger()
         gang, claim = self.referee.watch_gang(
-            key, count, partial(ledger.claim, key.id, name, ttl, count=count)
+            key, name, count, partial(ledger.claim, key.id, name, ttl, count=count)
         )
-        if claim is None or gang.used:
+        if claim is None or self._stands_down(ledger, gang.callers, claim):
             return
-        gang.used = True
-        self.actor.pause()
+        self._prepare_launch()
         # RunInstances may launch fewer than its MaxCount.
-        for _ in range(rng.choice([0, count - 1, count, count])):
+        launched = 0 if self._fails_beside_another(gang.callers) else rng.choice([0, count - 1, count, count])
+        for _ in range(0 if gang.runs else launched):
             gang.runs.append(self.fleet.launch(key, claim.tags))
             if rng.random() < 0.25:
                 self.fleet.terminate(gang.runs[-1])
-        if not gang.runs and rng.random() < 0.8:
-            gang.excuse()
-            ledger.release(claim)
+        if not launched and rng.random() < 0.8:
+            self._release(ledger, gang.callers, claim, times=2 if self.weather.sharing else 1)
+
+    def _prepare_launch(self):
+        """Some take long enough for another caller to be given the same claim."""
+        for _ in range(self.random.choice([1, 1, 4, 8]) if self.weather.sharing else 1):
+            self.actor.pause()
+
+    def _stands_down(self, ledger, callers, claim):
+        """See FIRST_WITH_SHARING."""
+        if self.weather.sharing or callers.holding == {self.actor}:
+            return False
+        self.actor.hurried = True
+        self._release(ledger, callers, claim, times=1)
+        return True
+
+    def _fails_beside_another(self, callers):
+        """Failures of callers that share a claim are made likelier, so that they race with each other."""
+        return self.weather.sharing and len(callers.asked) > 1 and self.random.random() < 0.4
+
+    def _release(self, ledger, callers, claim, times):
+        if self.weather.sharing and self.random.random() < 0.3:
+            claim = Claim(claim.pool_id, claim.claim_id, claim.token)  # as the `release` command has it
+        for _ in range(times):
+            self.referee.watch_release(callers, claim, ledger.release)
 
     def _begin(self):
         # Half of the histories cross the top of an hour, where a modification's targets are oldest.

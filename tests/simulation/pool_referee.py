@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from datetime import timedelta
 
-from tests.simulation.gangs import Gang, gang_of
+from tests.simulation.gangs import Callers, Gang, gang_of
 from tests.simulation.stored import ENDED, HOLDS, READ_AT, Public, number, rows_in
 from zonal_ri.accounting.times import from_millis, to_millis
 
@@ -18,9 +18,9 @@ class Grant:
     token: str
     expires_at: int
     taker: object
+    callers: Callers
     run: tuple = None
-    used: bool = False
-    excused: bool = False  # it was released, or damage took it
+    excused: bool = False  # no caller held it any more, or damage took it
     lost: bool = False  # damage or a wrong clock took it
 
 
@@ -128,6 +128,8 @@ class PoolReferee:
         for name, lease in added:
             if (grant := self.grants.get(before.leases.get(name))) and grant.token == lease[0] and actor.skew:
                 assert grant.taker is actor, "never over-granted: another's claim was extended"
+                cut_short = lease[1] < grant.expires_at and grant.callers.holding
+                assert not cut_short, "never over-granted: a claim was cut short under another holder"
                 del self.grants[before.leases[name]]
                 self.grants[lease] = grant
                 grant.expires_at = lease[1]
@@ -139,14 +141,22 @@ class PoolReferee:
             assert had_room >= len(added) or self.spoiled, "never over-granted: no slot was free"
             held = name in before.leases and before.leases[name][1] > now
             assert not held, "never over-granted: an open claim was replaced"
-            if lease in self.grants and self.grants[lease].run:
-                continue  # a resent request put back a claim whose one launch has been made
-            self.grants[lease] = Grant(*lease, taker=actor)
-            if gang := gang_of(lease[0]):
-                self.tally["gangs granted"] += gang not in self.gangs
-                self.gangs.setdefault(gang, Gang(gang, actor.wants)).add(self.grants[lease])
+            if earlier := self.grants.get(lease):  # a resent request put it back
+                earlier.excused &= bool(earlier.run)
+                continue
+            self._note_new_grant(lease, actor)
             self.tally["claims granted"] += 1
             self.tally["claims granted to a wrong clock"] += bool(actor.skew)
+        if grant := self.grants.get(after.leases.get(actor.claim_id)):
+            grant.callers.asked.add(actor)
+
+    def _note_new_grant(self, lease, actor):
+        grant = self.grants[lease] = Grant(*lease, taker=actor, callers=Callers(actor.claim_id))
+        if token := gang_of(grant.token):
+            self.tally["gangs granted"] += token not in self.gangs
+            gang = self.gangs.setdefault(token, Gang(token, actor.wants, grant.callers))
+            gang.members.append(grant)
+            grant.callers = gang.callers
 
     def _note_removals(self, before, after, actor):
         """Excuses the few cases in which a claim may go before it is counted, released or expired."""
@@ -165,12 +175,13 @@ class PoolReferee:
                 self.tally["slots of gangs settled"] += gang.settle(grant, self.fleet.runs, counted)
                 if not grant.run and gang.runs and self.spoiled_during(actor):
                     grant.excused = grant.lost = True  # it was settled on a count that damage has taken
-            taken_back = grant.taker is actor and self.spoiled_during(actor)
+            if actor.claim_id == grant.callers.claim_id:
+                # A claim that damage took, and that a resent request put back, has forgotten its holders.
+                was_lost = gang.lost_a_member if gang else grant.lost
+                grant.excused |= not grant.callers.holding or was_lost
             due_this_second = bool(actor.skew) and grant.expires_at <= now + DATE_ROUNDING
             settled_on_a_bad_count = self.spoiled and bool(grant.run)
-            excused = taken_back or due_this_second or two_fast_clocks or settled_on_a_bad_count
-            # A release ends the claim for every caller with its id, even if a resent request has put it back.
-            grant.excused |= grant.token == actor.releases
+            excused = due_this_second or two_fast_clocks or settled_on_a_bad_count
             grant.excused |= excused
             grant.lost |= excused
 

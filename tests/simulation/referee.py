@@ -3,6 +3,7 @@
 from datetime import datetime
 
 from tests.simulation.account import POOLS, SECOND, pool_of, run_of, running
+from tests.simulation.gangs import gang_of
 from tests.simulation.pool_referee import DATE_ROUNDING, LAG, PoolReferee
 from tests.simulation.stored import HEADER, LATER, POOL_AT, PUBLIC_KEYS, claims_in, number, rows_in, usage_in
 from zonal_ri import LedgerFormatError, NeverSweptError
@@ -181,6 +182,7 @@ class Referee:
         """Returns the referee's record of the claim, and the claim."""
         actor = self.history.actor
         actor.pool = pool = self.pools[key]
+        actor.claim_id = name
         if self._has_slot(pool, actor):
             self._asking[actor] = pool
         try:
@@ -198,13 +200,16 @@ class Referee:
         assert pool.public.free <= pool.public.reserved - pool.public.used, (
             "fail closed: free does not add up"
         )
-        return pool.grants[answer.token, to_millis(answer.expires_at)], answer
+        assert answer.token in pool.public.open_tokens(0), "never over-granted: the claim had already ended"
+        grant = pool.grants[answer.token, to_millis(answer.expires_at)]
+        self._on_given(grant.callers)
+        return grant, answer
 
-    def watch_gang(self, key, count, claim):
+    def watch_gang(self, key, name, count, claim):
         """Returns the referee's record of the gang, and the claim."""
         actor = self.history.actor
         actor.pool = pool = self.pools[key]
-        actor.wants = count
+        actor.claim_id, actor.wants = name, count
         if self._has_slot(pool, actor) and not actor.skew:
             self._asking[actor] = pool
         try:
@@ -223,7 +228,26 @@ class Referee:
         # A sweep may have pruned some of those that have expired since the request was made.
         expired = answer.expires_at <= self.clock()
         assert held >= count or expired or gang.lost_a_member, "never over-granted: part of a gang"
+        self._on_given(gang.callers)
         return gang, answer
+
+    def _on_given(self, callers):
+        self.tally["claims given to a second holder"] += bool(callers.holding)
+        callers.holding.add(self.history.actor)
+
+    def watch_release(self, callers, claim, release):
+        """A lone caller's release frees its slots at once, and so does the last of several."""
+        actor = self.history.actor
+        callers.holding.discard(actor)
+        self.tally["releases under another holder"] += bool(callers.holding)
+        release(claim)
+        if claim.holder:
+            callers.left.add(actor)
+        if callers.asked == {actor} or callers.asked <= callers.left:
+            tokens = actor.pool.public.open_tokens(0)
+            kept = [token for token in tokens if claim.token in (token, gang_of(token))]
+            assert not kept, "exact: every holder has released a claim, and it still has a slot"
+            self.tally["shared claims that every holder released"] += len(callers.left) > 1
 
     def _expires_within_error(self, pool, name, actor):
         """To a clock that is still a little ahead, such a claim is too old to return and too new to prune."""

@@ -8,9 +8,9 @@ from tests.simulation.mutation import edited
 from zonal_ri.accounting import evidence, reserved
 from zonal_ri.inventory import ec2
 from zonal_ri.inventory.ec2 import Ec2
-from zonal_ri.ledger import claims, fields, header, items, public, repairs
+from zonal_ri.ledger import claims, fields, header, holders, items, public, repairs
 from zonal_ri.ledger.backoff import Backoff
-from zonal_ri.ledger.claimer import Claimer
+from zonal_ri.ledger.claimer import Claimer, Request
 from zonal_ri.ledger.clock import ServerClock
 from zonal_ri.ledger.store import Store
 from zonal_ri.reconciler import audit, changes, recount, reservations
@@ -33,12 +33,10 @@ SAFEGUARDS = {
     "a repeated claim keeps its token": Safeguard(
         0, claims.take, "if_not_exists(#claims.#id, :claim)", ":claim"
     ),
-    "the token is random": Safeguard(
-        40, Claimer.one, "    token = secrets.token_hex(12)", "    token = claim_id"
-    ),
+    "the token is random": Safeguard(40, Request.lease, "secrets.token_hex(12)", "self.claim_id"),
     "expired claims are pruned": Safeguard(0, Claimer._claim, "self._pruned(item) is item", "True"),
     "removal checks the token": Safeguard(
-        1064, claims.remove, "{p}.#token = :t{n}", "{p}.#token <> :t{n} OR {p}.#token = :t{n}"
+        100_539, claims.remove, "{p}.#token = :t{n}", "{p}.#token <> :t{n} OR {p}.#token = :t{n}"
     ),
     "claims are settled": Safeguard(0, recount._settle, "claim.token in counted or ", ""),
     "settling follows publishing": Safeguard(
@@ -71,7 +69,7 @@ SAFEGUARDS = {
         16, evidence._after, "_starting(entry, read_at, lag)", "False"
     ),
     "terminated is final": Safeguard(32, evidence._after, "if entry.ended:", "if False:"),
-    "ended ids are remembered": Safeguard(80, evidence.forget, "lag + SLOWEST_WRITER", "1"),
+    "ended ids are remembered": Safeguard(224, evidence.forget, "lag + SLOWEST_WRITER", "1"),
     "a missing instance keeps its slot": Safeguard(16, evidence._missing, "last_seen < lag", "last_seen < 0"),
     "missing instances are looked up": Safeguard(
         0,
@@ -150,6 +148,40 @@ SAFEGUARDS = {
     "members are settled": Safeguard(
         50000, recount._settle, "member.position <= launched", "member.position < launched"
     ),
+    # Callers that share a claim id
+    "a second caller is listed as a holder": Safeguard(
+        100_011, Claimer._claim, "if outcome.written and not holders", "if False and not holders"
+    ),
+    "a gang's second caller is listed too": Safeguard(
+        100_035, Claimer._claim_gang, "if holders.is_listed(", "if True or holders.is_listed("
+    ),
+    "only the last holder ends a claim": Safeguard(100_011, holders._end_if_last, "= :one", ">= :one"),
+    "a holder that has left ends no claim": Safeguard(
+        100_011,
+        holders._end_if_last,
+        "attribute_exists(#claims.#id.#holders.#holder)",
+        "#holder <> :one",
+    ),
+    "a token alone ends no shared claim": Safeguard(
+        100_051, holders._end_if_last, "attribute_not_exists(#claims.#id.#shared)", "attribute_exists(#sk)"
+    ),
+    "a release checks the token": Safeguard(
+        101_099,
+        holders._end_if_last,
+        "#claims.#id.#token = :token AND",
+        "(#claims.#id.#token = :token OR #claims.#id.#token <> :token) AND",
+    ),
+    "a gang's members stay with their leader": Safeguard(100_011, claims.release, "return", "pass"),
+    "a caller joins only an open claim": Safeguard(
+        100_075, holders.join, " AND #claims.#id.#expires_at > :now", ""
+    ),
+    "a holder that fails is unlisted": Safeguard(
+        100_091, holders.leave, "if claim.holder and", "if False and"
+    ),
+    "holders that fail together free the slot": Safeguard(103_163, holders.leave, "== {}:", "== 0:"),
+    "a shared claim is not cut short": Safeguard(
+        100_141, claims.redate, "attribute_not_exists(#claims.#id.#shared)", "attribute_exists(#sk)"
+    ),
     # A later release's fields
     "longer rows are read": Safeguard(3, items.read_evidence, "row[:known]", "row"),
     "longer rows are kept": Safeguard(3, Store.save_evidence, "basis.additions if basis else {}", "{}"),
@@ -204,7 +236,7 @@ SAFEGUARDS = {
         17693, _Sweep._fault, "public.observed_at > self.read_at", "False"
     ),
     "a release needs a claims map": Safeguard(
-        19836,
+        104_340,
         claims.remove,
         "attribute_type(#claims, :map)",
         "(attribute_type(#claims, :map) OR attribute_exists(#claims))",
@@ -215,7 +247,7 @@ SAFEGUARDS = {
     # Wrong clocks, and throttling
     "a header dated ahead is restarted": Safeguard(85, Repairer.header, "if reason and", "if False and"),
     "a pool dated ahead is rewritten": Safeguard(
-        5, items.PoolItem.doubt, "dated_ahead(max(self.observed_at, self.retired_at), now, skew)", "None"
+        53, items.PoolItem.doubt, "dated_ahead(max(self.observed_at, self.retired_at), now, skew)", "None"
     ),
     "readings dated ahead are set back": Safeguard(317, evidence.rewind, "entry.read_at > latest", "False"),
     "one fast handler ends no claim": Safeguard(
@@ -227,19 +259,23 @@ SAFEGUARDS = {
     ),
     "a second attempt has its own token": Safeguard(
         1421,
-        Claimer.one,
-        "new_token = secrets.token_hex(12)",
-        "new_token = token",
+        Request.lease,
+        "setdefault(expires_at, token)",
+        "setdefault(0, token)",
         also=(claims.remove_where, "(name, lease) for", "(name, lease._replace(expires_at=10**14)) for"),
     ),
     "a claim is re-dated only on a fresh pool": Safeguard(
-        1789, claims.redate, " AND #valid_until > :now", ""
+        102_053, claims.redate, " AND #valid_until > :now", ""
     ),
     "DynamoDB's clock must agree to a pruning": Safeguard(
         605, ServerClock.no_later_than_dynamodb, "if self._stamped else", "if False else"
     ),
     "a correction releases no open claim": Safeguard(
-        13, Claimer.one, "self._redate(ours, ttl)", "self.release(ours)"
+        100_701,
+        Claimer._redate,
+        "claims.redate(self.table, claim.pool_id, claim.claim_id, lease, now)",
+        "claims.remove(self.table, claim.pool_id, {claim.claim_id: lease._replace(expires_at=10**14)})"
+        "._replace(written=False)",
     ),
     "a throttled claim is tried again": Safeguard(6, Backoff.run, "not _throttled(error) or", "True or"),
 }

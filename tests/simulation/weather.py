@@ -7,6 +7,8 @@ from dataclasses import dataclass
 THEMES = ("races", "ris", "retirement", "claims", "items", "clocks", "throttling", "everything")
 # Earlier seeds have no gangs, so that those which the tests pin keep their histories.
 FIRST_WITH_GANGS = 50_000
+# In earlier seeds, likewise, a second holder of a claim gives it up at once, and is not paused meanwhile.
+FIRST_WITH_SHARING = 100_000
 
 
 def seeds_like(seed, histories):
@@ -23,6 +25,7 @@ class Weather:
     wrong_clocks: float  # the chance that an actor's clock is wrong
     retirement: bool
     gangs: float  # the chance that a scheduler wants several slots
+    sharing: bool  # whether every holder of a claim may launch, fail or crash
     # How often each of these moves is made, where giving an actor its turn is 55.
     sweeps: float
     schedulers: float
@@ -53,6 +56,7 @@ def weather_of(seed, random):
         wrong_clocks=within("clocks", 0.2, 0.5),
         retirement=bool(within("retirement", True)),
         gangs=pick([0.3, 0.8]) if seed >= FIRST_WITH_GANGS else 0,
+        sharing=seed >= FIRST_WITH_SHARING,
         sweeps=pick([2, 6]),
         schedulers=6 if about_claims else pick([1, 6]),
         readers=2 if theme in ("claims", "items", "clocks", "everything") else 0.5,

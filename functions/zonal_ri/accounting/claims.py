@@ -22,6 +22,8 @@ class Claim:
     tags: dict[str, str] = field(init=False, compare=False)
     expires_at: datetime | None = None  # None if rebuilt from the first three, to be released
     count: int = field(init=False, compare=False)  # of the slots that were granted
+    # Tells this caller from others with the same claim id. Without it, a release ends no shared claim.
+    holder: str | None = field(default=None, compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "tags", {CLAIM_TAG: self.token})
@@ -31,8 +33,12 @@ class Claim:
 def check_ids(pool_id: object, claim_id: object) -> None:
     if not isinstance(pool_id, str) or not POOL_ID.fullmatch(pool_id):
         raise InputError(f"{pool_id!r} is not a pool id, such as us-east-1a/g5.xlarge/linux-unix/default")
-    if not isinstance(claim_id, str) or not 1 <= len(claim_id) <= 63 or not claim_id.isprintable():
-        raise InputError(f"the claim id must be 1 to 63 printable characters, not {claim_id!r:.80}")
+    check_name("claim id", claim_id)
+
+
+def check_name(what: str, name: object) -> None:
+    if not isinstance(name, str) or not 1 <= len(name) <= 63 or not name.isprintable():
+        raise InputError(f"the {what} must be 1 to 63 printable characters, not {name!r:.80}")
 
 
 def check_count(count: object) -> None:

@@ -44,6 +44,12 @@ def member_tokens(claim_id: str, gang: str) -> dict[str, str]:
     return {claim_id: f"{gang}.{count}", **{token: token for token in followers}}
 
 
+def tag_of(stored_token: str) -> str:
+    """The token that a claim's holders are given, and tag their instances with."""
+    member = member_of(stored_token)
+    return member.gang if member and member.is_leader else stored_token
+
+
 def member_of(stored_token: str) -> Member | None:
     match = _MEMBER.fullmatch(stored_token)
     return Member(match[1], int(match[3])) if match else None

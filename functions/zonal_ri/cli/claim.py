@@ -1,17 +1,18 @@
-from datetime import UTC, datetime, timedelta
+from contextlib import suppress
+from dataclasses import asdict, replace
 from typing import Annotated
 
 import typer
 
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.pools import POOL_ID
-from zonal_ri.accounting.times import MILLISECOND, iso
+from zonal_ri.accounting.times import iso
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import Format, Output, Region, TableName, Ttl, read_duration
 from zonal_ri.cli.output import note, print_json, say, warn
 from zonal_ri.cli.streams import flush_results
 from zonal_ri.cli.suggestions import complete_pool_id, nearest_pool, pool_ids_in
-from zonal_ri.errors import InputError, ZonalRiError
+from zonal_ri.errors import InputError, UnavailableError, ZonalRiError
 from zonal_ri.ledger.client import Ledger
 
 NO_SLOT = 3
@@ -23,6 +24,10 @@ PoolId = Annotated[
     ),
 ]
 ClaimId = Annotated[str, typer.Argument(metavar="CLAIM_ID", help="Your name for this one launch.")]
+Holder = Annotated[
+    str | None,
+    typer.Option(metavar="NAME", help="This attempt's name, among those that share the claim id."),
+]
 
 
 def claim(
@@ -30,6 +35,7 @@ def claim(
     claim_id: ClaimId,
     count: Annotated[int, typer.Option(metavar="N", help="How many slots: all of them, or none.")] = 1,
     ttl: Ttl = "5m",
+    holder: Holder = None,
     table: TableName = None,
     region: Region = None,
     output: Output = Format.TABLE,
@@ -38,16 +44,23 @@ def claim(
     ledger = open_sources(table=table, region=region).ledger
     lease = read_duration("--ttl", ttl)
     _require_pool_id(ledger, pool_id)
-    began = datetime.now(UTC)
+    granted = None
     try:
-        granted = ledger.claim(pool_id, claim_id, lease, count=count)
+        granted = ledger.claim(pool_id, claim_id, lease, count=count, holder=holder)
         if granted is not None:
             _print_claim(granted, output)
             flush_results()
+    except UnavailableError:
+        # If it was granted all the same, the user's next attempt would share the claim with this one.
+        with suppress(ZonalRiError):
+            ledger.abandon(pool_id, claim_id)
+        raise
     except (OSError, KeyboardInterrupt) as error:
         # The user never saw the claim's token, so they can neither use the slot nor release it.
         try:
-            _release_if_new(ledger, pool_id, claim_id, lease, began)
+            ledger.abandon(pool_id, claim_id)
+            if granted and not holder:  # a named holder may be launching on an earlier answer
+                ledger.release(granted)
         except ZonalRiError as failure:
             error.add_note(f"claim {claim_id} was not released, and will expire: {failure}")
         raise
@@ -76,22 +89,14 @@ def _why_refused(ledger: Ledger, pool_id: str, count: int) -> str:
     return f"it is sold out, with {pool.used} used and {pool.claimed} claimed of {pool.reserved}"
 
 
-def _release_if_new(ledger: Ledger, pool_id: str, claim_id: str, ttl: timedelta, began: datetime) -> None:
-    """Releases the claim only if this run took it, which its expiry shows.
-
-    A claim of the same name from an earlier run is kept, because its launch may be under way.
-    """
-    snapshot = ledger.snapshot()
-    for held in snapshot.claims:
-        if (held.pool_id, held.claim_id) == (pool_id, claim_id) and held.expires_at:
-            taken_at = held.expires_at - ttl - snapshot.clock_correction
-            if began - MILLISECOND <= taken_at <= datetime.now(UTC):
-                ledger.release(held)
+def printed_fields(granted: Claim) -> dict[str, object]:
+    """Without the holder, so that every caller with this claim id is shown the same."""
+    return {name: value for name, value in asdict(granted).items() if name != "holder"}
 
 
 def _print_claim(granted: Claim, output: Format) -> None:
     if output is Format.JSON:
-        print_json(granted)
+        print_json(printed_fields(granted))
         return
     tags = ", ".join(f"{key}={value}" for key, value in granted.tags.items())
     expires = iso(granted.expires_at) if granted.expires_at else None
@@ -107,17 +112,33 @@ def release(
     pool_id: PoolId,
     claim_id: ClaimId,
     token: Annotated[str, typer.Argument(metavar="TOKEN", help="As `claim` printed it.")],
+    holder: Holder = None,
     table: TableName = None,
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Give back a claim whose launch failed. Safe to repeat."""
+    """Give back a claim whose launch failed, unless another caller holds it too. Safe to repeat."""
     ledger = open_sources(table=table, region=region).ledger
     _require_pool_id(ledger, pool_id)
-    ledger.release(Claim(pool_id, claim_id, token))
+    released = Claim(pool_id, claim_id, token, holder=holder)
+    ledger.release(released)
     if (pool_ids := pool_ids_in(ledger)) and pool_id not in pool_ids:
         warn([f"the ledger has no pool {pool_id}{nearest_pool(pool_id, pool_ids)}"])
+    still_open = _is_open(ledger, released)
     if output is Format.JSON:
-        print_json({"pool_id": pool_id, "claim_id": claim_id, "token": token})
+        print_json({"pool_id": pool_id, "claim_id": claim_id, "token": token, "still_open": still_open})
+    elif still_open is None:
+        say(f"Your hold on {claim_id} is given up. The ledger did not say whether another caller has one.")
+    elif still_open:
+        say(f"Claim {claim_id} stays open in {pool_id}, because another caller may be launching with it.")
     else:
         say(f"No claim with token {token} is open in {pool_id} under {claim_id}.")
+
+
+def _is_open(ledger: Ledger, released: Claim) -> bool | None:
+    """None if the ledger cannot be read."""
+    try:
+        claims = ledger.snapshot().claims
+    except ZonalRiError:
+        return None
+    return any(replace(claim, expires_at=None) == released for claim in claims)

@@ -8,6 +8,7 @@ from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.accounting.organization import UNNAMED, Organization
 from zonal_ri.accounting.pools import ON_DEMAND
+from zonal_ri.cli.claim import printed_fields
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import (
@@ -94,8 +95,8 @@ def _commitments(sources: Sources) -> Commitments:
 
 def _with_its_claim(placed: Placement) -> dict[str, object]:
     """The claim's fields also stand beside the pool id, as `claim` prints them."""
-    fields = asdict(placed)
-    return fields | (fields["claim"] or {})
+    claim = printed_fields(placed.claim) if placed.claim else None
+    return asdict(placed) | {"claim": claim} | (claim or {})
 
 
 def print_plan(plan: Plan) -> None:

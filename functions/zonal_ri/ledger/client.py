@@ -1,6 +1,7 @@
 """The scheduler's view of the ledger."""
 
 import random
+import secrets
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,7 +10,7 @@ from datetime import timedelta
 from typing import Any
 
 from zonal_ri import aws
-from zonal_ri.accounting.claims import DEFAULT_TTL, Claim, check_count, check_ids, check_ttl
+from zonal_ri.accounting.claims import DEFAULT_TTL, Claim, check_count, check_ids, check_name, check_ttl
 from zonal_ri.accounting.offerings import Damage, Offering, Snapshot
 from zonal_ri.accounting.times import Clock, to_millis
 from zonal_ri.errors import (
@@ -18,10 +19,13 @@ from zonal_ri.errors import (
 )
 from zonal_ri.ledger import items, marks
 from zonal_ri.ledger.backoff import Backoff
-from zonal_ri.ledger.claimer import Claimer
+from zonal_ri.ledger.claimer import Claimer, Request
 from zonal_ri.ledger.clock import ServerClock
+from zonal_ri.ledger.launch_errors import may_have_launched
 from zonal_ri.ledger.public import read_public
 from zonal_ri.ledger.table import Table
+
+_MOST_UNANSWERED = 10_000
 
 
 class Ledger:
@@ -49,6 +53,9 @@ class Ledger:
         client = client or aws.client("dynamodb", aws.IMPATIENT, region=region)
         self._table = Table(table, client, None if clock else self._server_clock)
         self._claimer = Claimer(self._table, self._clock, self._server_clock, Backoff(sleep, random))
+        # The holder of each call of `claim` that raised, by pool id and claim id. The ledger may have
+        # listed it, so the next call takes it over. Otherwise a lone caller would share with itself.
+        self._unanswered: dict[tuple[str, str], str] = {}
 
     def offerings(self) -> list[Offering]:
         """Every pool, the full and the stale included. One whose item cannot be read is left out."""
@@ -62,44 +69,64 @@ class Ledger:
         return replace(snapshot, clock_correction=self._server_clock.correction)
 
     def claim(
-        self, pool_id: str, claim_id: str, ttl: timedelta = DEFAULT_TTL, *, count: int = 1
+        self,
+        pool_id: str,
+        claim_id: str,
+        ttl: timedelta = DEFAULT_TTL,
+        *,
+        count: int = 1,
+        holder: str | None = None,
     ) -> Claim | None:
         """Hold `count` slots for one launch, all or none. None if the pool has too few, or is stale or gone.
 
-        Claiming an open `claim_id` again returns the same claim, and does not extend it.
+        Claiming an open `claim_id` again returns the same claim, and does not extend it. Each call is
+        another holder of it, unless it names the same `holder` as an earlier one.
         """
         check_ids(pool_id, claim_id)
         check_ttl(ttl)
         check_count(count)
-        if count == 1:
-            claim = self._claimer.one(pool_id, claim_id, ttl)
-        else:
-            claim = self._claimer.gang(pool_id, claim_id, ttl, count)
-        if claim and claim.count != count:
-            raise InputError(f"claim {claim_id} is open with a count of {claim.count}, not {count}")
-        return claim
+        if holder is not None:
+            check_name("holder", holder)
+        request = Request(
+            pool_id=pool_id,
+            claim_id=claim_id,
+            ttl=ttl,
+            count=count,
+            holder=holder or self._unanswered.pop((pool_id, claim_id), None) or secrets.token_hex(12),
+            named_by_caller=holder is not None,
+        )
+        try:
+            return self._claimer.one(request) if count == 1 else self._claimer.gang(request)
+        except BaseException:
+            if holder is None:
+                self._remember_unanswered(request)
+            raise
 
     def release(self, claim: Claim) -> None:
-        """Give back a claim whose launch failed, or what is left of a gang. Safe to repeat."""
+        """Give up a claim whose launch failed. Its slots are free once no caller holds it. Safe to repeat."""
         if not isinstance(claim, Claim) or not isinstance(claim.token, str) or not claim.token:
             raise InputError(f"release takes a Claim with its token, not {claim!r}")
         check_ids(claim.pool_id, claim.claim_id)
+        if claim.holder is not None:
+            check_name("holder", claim.holder)
         self._claimer.release(claim)
+
+    def abandon(self, pool_id: str, claim_id: str) -> None:
+        """After `claim` has raised, release whatever that call was granted. Other holders keep theirs."""
+        if holder := self._unanswered.pop((pool_id, claim_id), None):
+            self._claimer.abandon(pool_id, claim_id, holder)
 
     @contextmanager
     def claiming(
         self, pool_id: str, claim_id: str, ttl: timedelta = DEFAULT_TTL, *, count: int = 1
     ) -> Iterator[Claim | None]:
-        """`claim`, as a block that releases the claim if it raises."""
+        """`claim`, as a block that releases the claim if it raises, unless the launch may have happened."""
         claim = self.claim(pool_id, claim_id, ttl, count=count)
         try:
             yield claim
         except Exception as error:
-            try:
-                if claim:
-                    self.release(claim)
-            except ZonalRiError as failure:
-                error.add_note(f"claim {claim_id} was not released, and will expire: {failure}")
+            if claim:
+                self._release_after(error, claim)
             raise
 
     def mark_unavailable(self, instance_type: str, zone: str, capacity_type: str) -> None:
@@ -120,6 +147,21 @@ class Ledger:
     def damaged_marks(self) -> tuple[Damage, ...]:
         """The marks that `unavailable` leaves out."""
         return self._marks().damage
+
+    def _remember_unanswered(self, request: Request) -> None:
+        if len(self._unanswered) >= _MOST_UNANSWERED:
+            self._unanswered.clear()  # a hold that we forget only lasts until its claim expires
+        self._unanswered[request.pool_id, request.claim_id] = request.holder
+
+    def _release_after(self, error: Exception, claim: Claim) -> None:
+        kept = f"claim {claim.claim_id} was not released, and will expire"
+        if may_have_launched(error):
+            error.add_note(f"{kept}: the launch may have happened")
+            return
+        try:
+            self.release(claim)
+        except ZonalRiError as failure:
+            error.add_note(f"{kept}: {failure}")
 
     def _now(self) -> int:
         return to_millis(self._clock())

@@ -24,7 +24,7 @@ MARKS = "unavailable"
 HISTORY = "history"
 POOL_PREFIX = "pool#"
 
-# Together these keep a public item under DynamoDB's 400 KB, whatever the names in it.
+# With the limits in holders.py, these keep a public item under DynamoDB's 400 KB.
 MAX_CLAIMS = 1_000
 MAX_USAGE = 100
 MAX_EVIDENCE_BYTES = 390_000
@@ -81,9 +81,7 @@ class PoolItem:
 
     def claim(self, claim_id: str) -> Claim:
         lease = self.claims[claim_id]
-        member = gangs.member_of(lease.token)
-        token = member.gang if member and member.is_leader else lease.token
-        return Claim(self.pool.key.id, claim_id, token, from_millis(lease.expires_at))
+        return Claim(self.pool.key.id, claim_id, gangs.tag_of(lease.token), from_millis(lease.expires_at))
 
     def doubt(self, now: int, skew: int = SCHEDULER_SKEW) -> str | None:
         """Why no sweep with a right clock can have written this item, or None."""

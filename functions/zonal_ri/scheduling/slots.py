@@ -32,15 +32,15 @@ class Slots:
         self._pools = pools
         self._assign = assigner
         self._free = [pool.available for pool in pools]
-        self.claims: dict[str, Claim] = {}
+        self.claims: dict[str, Claim] = {}  # those that this run holds
+        self._batch = batch
         # A second run must find the claims of the first, or one launch would take two slots.
         self._from_earlier_run: dict[str, int] = {}
         positions = {pool.pool_id: position for position, pool in enumerate(pools)}
         by_id = {claim.claim_id: claim for claim in open_claims if claim.pool_id in positions}
         for choices in batch:
             claim = by_id.get(_claim_id(choices.name))
-            if claim and choices.pools[positions[claim.pool_id]]:
-                self.claims[choices.name] = claim
+            if claim and claim.count == 1 and choices.pools[positions[claim.pool_id]]:
                 self._from_earlier_run[choices.name] = positions[claim.pool_id]
 
         self._waiting = [choices for choices in batch if choices.name not in self._from_earlier_run]
@@ -70,6 +70,7 @@ class Slots:
         If the ledger fails, only the slots that were claimed stay assigned.
         """
         try:
+            self._join_earlier_runs(ledger, ttl)
             while sold_out := self._claim_assigned(ledger, ttl):
                 held_in = Counter(self._held.values())
                 for position in sold_out:
@@ -77,20 +78,38 @@ class Slots:
                 self._assigned = self._assign(self._waiting, self._free, self._held)
                 self._release_reassigned(ledger)
         except ZonalRiError:
+            self._forget_earlier_runs_not_joined()
             self._assigned = self._held
             held_in = Counter(self._held.values())
             self._free = [held_in[position] for position in range(len(self._pools))]
             raise
 
     def release_claims(self, ledger: Ledger) -> None:
-        """Release this run's claims. An earlier run's stay, because their launches may be under way."""
-        for name, claim in self.claims.items():
-            if name not in self._from_earlier_run:
-                ledger.release(claim)
+        """Give up this run's holds. A claim that another run holds too stays, since that may be launching."""
+        for claim in self.claims.values():
+            ledger.release(claim)
         if self._unanswered:  # the ledger may have granted it, though we did not hear
-            for claim in ledger.snapshot().claims:
-                if (claim.pool_id, claim.claim_id) == self._unanswered:
-                    ledger.release(claim)
+            ledger.abandon(*self._unanswered)
+
+    def _join_earlier_runs(self, ledger: Ledger, ttl: timedelta) -> None:
+        """Claim their slots again, so that their failure cannot free a slot that this run launches into."""
+        for name, position in self._from_earlier_run.items():
+            self._claim(ledger, name, position, ttl)
+        if self._from_earlier_run.keys() - self.claims.keys():
+            self._forget_earlier_runs_not_joined()
+            self._assigned = self._assign(self._waiting, self._free, {})
+
+    def _forget_earlier_runs_not_joined(self) -> None:
+        earlier = self._from_earlier_run
+        self._from_earlier_run = {name: earlier[name] for name in earlier if name in self.claims}
+        self._waiting = [choices for choices in self._batch if choices.name not in self._from_earlier_run]
+
+    def _claim(self, ledger: Ledger, name: str, position: int, ttl: timedelta) -> bool:
+        self._unanswered = (self._pools[position].pool_id, _claim_id(name))
+        if claim := ledger.claim(*self._unanswered, ttl):
+            self.claims[name] = claim
+        self._unanswered = None
+        return claim is not None
 
     def _claim_assigned(self, ledger: Ledger, ttl: timedelta) -> set[int]:
         """Returns the pools that refused."""
@@ -98,13 +117,10 @@ class Slots:
         for name, position in self._assigned.items():
             if name in self._held or position in sold_out:
                 continue
-            self._unanswered = (self._pools[position].pool_id, _claim_id(name))
-            if claim := ledger.claim(*self._unanswered, ttl):
-                self.claims[name] = claim
+            if self._claim(ledger, name, position, ttl):
                 self._held[name] = position
             else:
                 sold_out.add(position)
-            self._unanswered = None
         return sold_out
 
     def _release_reassigned(self, ledger: Ledger) -> None:
