@@ -15,7 +15,7 @@ from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.documents import exports, limits
 from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
-from zonal_ri.inventory.records import Document, Record, validated
+from zonal_ri.inventory.validation import Document, Record, validated
 
 _EXPORT_OFFERINGS = "aws ec2 describe-instance-type-offerings --location-type availability-zone"
 # USD an hour. The planners count in whole millionths of a dollar, in 64 bits.

@@ -6,7 +6,7 @@ from zonal_ri.documents.exports import Exports
 from zonal_ri.documents.regions import regions_in, regions_of
 from zonal_ri.errors import InputError
 from zonal_ri.inventory.listings import Documents, Listings
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 
 KINDS = ("AvailabilityZones", "InstanceTypes", "InstanceTypeOfferings", "SpotPriceHistory", "PriceList")
 _BY_ZONE_NAME = ("InstanceTypeOfferings", "SpotPriceHistory")

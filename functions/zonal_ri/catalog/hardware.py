@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import AliasPath, Field
 
-from zonal_ri.inventory.records import Document, Record, validated
+from zonal_ri.inventory.validation import Document, Record, validated
 
 # Far above any real type, and low enough that their products fit the planners' 64-bit arrays.
 _Count = Annotated[int, Field(ge=0, le=10**6)]

@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from zonal_ri.accounting.platforms import LINUX, WINDOWS, priced_platform, ri_platform
 from zonal_ri.accounting.times import EPOCH
-from zonal_ri.inventory.records import Document, Record, Time, validated
+from zonal_ri.inventory.validation import Document, Record, Time, validated
 
 TENANCY_NAMES = {"Shared": "default", "Dedicated": "dedicated"}
 # Auto Mode's fee for a type is kept among its On-Demand prices, as if it were one more platform.

@@ -16,9 +16,9 @@ from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.not_seen import in_words, why_waiting
 from zonal_ri.cli.ending import FAILED
 from zonal_ri.cli.options import Format
-from zonal_ri.cli.output import hourly, note, per_hour_and_month, print_json, say, warn
+from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, warn
 from zonal_ri.cli.plan_table import print_plan
-from zonal_ri.cli.streams import flush_results
+from zonal_ri.cli.streams import flush_results, note
 from zonal_ri.consolidation.plan import Plan, Settings
 from zonal_ri.documents.exports import KINDS
 from zonal_ri.documents.home import node_instance_ids

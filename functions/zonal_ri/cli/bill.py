@@ -4,7 +4,8 @@ from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import At, Files, Format, Output, Region
-from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, print_table, say, say_wrapped, warn
+from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, say_wrapped, warn
+from zonal_ri.cli.tables import print_table
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 from zonal_ri.pricing.statement import Statement, Use
 

@@ -1,9 +1,10 @@
 from datetime import UTC, datetime
 
 from zonal_ri.cli.options import Format, Output
-from zonal_ri.cli.output import hourly, print_json, print_table, say
+from zonal_ri.cli.output import hourly, print_json, say
 from zonal_ri.cli.place import print_plan
 from zonal_ri.cli.sandbox import open_sandbox
+from zonal_ri.cli.tables import print_table
 from zonal_ri.sandbox.clock import ManualClock
 
 

@@ -24,8 +24,9 @@ from zonal_ri.cli.options import (
     Region,
     TableName,
 )
-from zonal_ri.cli.output import print_json, print_table, say, say_wrapped, warn
+from zonal_ri.cli.output import print_json, say, say_wrapped, warn
 from zonal_ri.cli.suggestions import nearest_pool
+from zonal_ri.cli.tables import print_table
 from zonal_ri.counts import count_accounts
 from zonal_ri.errors import InputError, ZonalRiError
 from zonal_ri.inventory.ec2 import MAY_FILL_A_SLOT, Ec2

@@ -23,11 +23,13 @@ from zonal_ri.accounting.times import from_millis, to_millis
 from zonal_ri.cli.history_chart import print_pools
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import Region, TableName
-from zonal_ri.cli.output import note, print_json, printable, say, warn
+from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
 from zonal_ri.ledger import clock
 from zonal_ri.ledger.history import Recorded, read_days
 from zonal_ri.ledger.table import Table
+from zonal_ri.text import printable
 
 _COLUMNS = ("date", "pool_id", "used_hours", "idle_hours", "unknown_hours", "idle_cost", "why_no_cost")
 

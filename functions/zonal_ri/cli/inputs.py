@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from zonal_ri.cli.options import needs_extra
-from zonal_ri.cli.output import note
+from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 from zonal_ri.sources import Sources

@@ -5,7 +5,8 @@ import typer
 
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import Files, Format, Output, Region
-from zonal_ri.cli.output import print_json, print_table, say, warn
+from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import InputError
 from zonal_ri.kube import labels
 from zonal_ri.kube.manifests import Manifests

@@ -4,7 +4,8 @@ from datetime import datetime, timedelta
 from zonal_ri.accounting.offerings import Damage, Offering
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import At, Files, Format, Output, Region, TableName
-from zonal_ri.cli.output import print_json, print_table, say, warn
+from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.sources import Sources
 

@@ -11,7 +11,7 @@ from zonal_ri.accounting.times import HOURS_A_MONTH, iso
 from zonal_ri.cli.streams import note as note
 from zonal_ri.cli.tables import print_table as print_table
 from zonal_ri.cli.tables import screen_width
-from zonal_ri.text import printable as printable
+from zonal_ri.text import printable
 
 
 def say(line: str = "") -> None:

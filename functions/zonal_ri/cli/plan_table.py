@@ -2,7 +2,8 @@
 
 from collections import Counter
 
-from zonal_ri.cli.output import hourly, per_hour_and_month, print_table, say
+from zonal_ri.cli.output import hourly, per_hour_and_month, say
+from zonal_ri.cli.tables import print_table
 from zonal_ri.consolidation.plan import Launch, Move, Plan, Use
 
 _MOST_ROWS = 20  # of nodes left alone

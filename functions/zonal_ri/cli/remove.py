@@ -15,7 +15,8 @@ from zonal_ri.cli.options import (
     Wait,
     read_duration,
 )
-from zonal_ri.cli.output import note, warn
+from zonal_ri.cli.output import warn
+from zonal_ri.cli.streams import note
 from zonal_ri.cli.sync_report import finish
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.apply import undo_leftovers

@@ -10,8 +10,8 @@ import typer
 from zonal_ri.accounting.times import Clock
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import Files, Format, Host, Output, Port, needs_extra
-from zonal_ri.cli.output import note, print_json, say, warn
-from zonal_ri.cli.streams import flush_results
+from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.streams import flush_results, note
 from zonal_ri.errors import InputError
 from zonal_ri.organizations import CommitmentOptions
 from zonal_ri.sandbox.clock import LateClock

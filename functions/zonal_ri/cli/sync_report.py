@@ -8,7 +8,9 @@ import typer
 from zonal_ri.cli.options import (
     Format,
 )
-from zonal_ri.cli.output import note, print_json, print_table, say, warn
+from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.streams import note
+from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.refill.events import describe
 from zonal_ri.karpenter.sync import LEASE, Report

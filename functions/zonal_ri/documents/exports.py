@@ -11,7 +11,7 @@ from zonal_ri.documents import files, limits
 from zonal_ri.errors import InputError
 from zonal_ri.inventory.commitment_records import ACCOUNTS, CALLER, CAPACITY_RESERVATIONS, PLANS, RATES
 from zonal_ri.inventory.listings import Listings, naming
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 
 STANDARD_INPUT = "standard input"
 LISTINGS = (

@@ -19,7 +19,7 @@ from zonal_ri.inventory import commitment_records as records
 from zonal_ri.inventory.commitment_records import ACCOUNTS, CALLER, CAPACITY_RESERVATIONS, PLANS, RATES
 from zonal_ri.inventory.listings import Documents, Listings
 from zonal_ri.inventory.organization import AccountDocuments
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 
 RIS, INSTANCES, ZONES = "ReservedInstances", "Reservations", "AvailabilityZones"
 # A folder that has none of these, such as a catalog's, is no account.

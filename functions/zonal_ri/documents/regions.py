@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from zonal_ri.accounting.pools import region_of
 from zonal_ri.inventory.listings import Listings
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 
 # The way from each listing to the names of its zones.
 _ZONES = {

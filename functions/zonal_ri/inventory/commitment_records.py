@@ -17,7 +17,8 @@ from zonal_ri.accounting.organization import Product
 from zonal_ri.accounting.platforms import priced_platform
 from zonal_ri.accounting.times import iso
 from zonal_ri.errors import InputError
-from zonal_ri.inventory.records import MAX_COUNT, MAX_DOLLARS, Document, Record, Time, members, validated
+from zonal_ri.inventory.records import MAX_COUNT, MAX_DOLLARS, members
+from zonal_ri.inventory.validation import Document, Record, Time, validated
 
 # The names of the listings. All but the last are a key of their document.
 PLANS = "savingsPlans"

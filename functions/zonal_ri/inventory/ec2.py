@@ -17,6 +17,7 @@ from zonal_ri.accounting.reserved import Modification, ReservedInstance
 from zonal_ri.aws import calling
 from zonal_ri.errors import AwsError, InputError
 from zonal_ri.inventory import records, replies
+from zonal_ri.inventory.validation import Document
 
 MAY_FILL_A_SLOT = ("pending", "running", "stopping")
 _FILTER_VALUES = 200
@@ -89,7 +90,7 @@ class Ec2:
             found = self._describe(PaginationConfig={"PageSize": 1000})
         return list({instance.id: instance for instance in _numbered(found)}.values())
 
-    def capacity_reservation_pages(self) -> list[records.Document]:
+    def capacity_reservation_pages(self) -> list[Document]:
         with _reading("ec2:DescribeCapacityReservations"):
             paginator = self._client.get_paginator("describe_capacity_reservations")
             return list(paginator.paginate(PaginationConfig={"PageSize": 1000}))

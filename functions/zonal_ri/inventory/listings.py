@@ -10,7 +10,7 @@ from zonal_ri.accounting.instances import ENDED, Instance
 from zonal_ri.accounting.reserved import Modification, ReservedInstance
 from zonal_ri.errors import InputError
 from zonal_ri.inventory import records
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 
 T = TypeVar("T")
 

@@ -21,7 +21,7 @@ from zonal_ri.inventory.live_access import Access, Member, Siblings
 from zonal_ri.inventory.live_plans import PlanRates, Rates, plan_pages
 from zonal_ri.inventory.organization import AccountDocuments, assemble
 from zonal_ri.inventory.parallel import in_parallel
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 
 Progress = Callable[[str], None]
 

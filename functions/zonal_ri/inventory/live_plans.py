@@ -13,7 +13,8 @@ from zonal_ri.accounting.organization import Product
 from zonal_ri.accounting.times import iso
 from zonal_ri.errors import AwsError, InputError
 from zonal_ri.inventory import commitment_records as records
-from zonal_ri.inventory.records import MAX_DOLLARS, Document
+from zonal_ri.inventory.records import MAX_DOLLARS
+from zonal_ri.inventory.validation import Document
 
 Rates = dict[Product, float]
 

@@ -4,9 +4,10 @@ Karpenter deletes any node whose pods fit elsewhere, whatever the node costs. Le
 RI nodes onto a large On-Demand one. With this budget it still removes an empty RI node, and still drifts.
 """
 
-from zonal_ri.karpenter.generated import ORIGINAL, Manifest, following, from_existing, was_generated
+from zonal_ri.karpenter.generated import Manifest, following, from_existing, was_generated
 from zonal_ri.karpenter.objects import Objects
 from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.shared_budgets import ORIGINAL
 
 NO_CONSOLIDATION = {"nodes": "0", "reasons": ["Underutilized"]}
 # On a generated NodePool whose original has that very budget. It is then the user's, and is never lifted.

@@ -7,7 +7,7 @@ from typing import Self
 
 from zonal_ri.documents import exports
 from zonal_ri.documents.exports import Exports
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 from zonal_ri.kube.buffers import Buffer, active_buffers
 from zonal_ri.kube.node_classes import NodeClass, NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from zonal_ri.accounting.times import EPOCH
 from zonal_ri.documents.exports import Exports
-from zonal_ri.inventory.records import Document, Time, validated
+from zonal_ri.inventory.validation import Document, Time, validated
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.schema import Model
 

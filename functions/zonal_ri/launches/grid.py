@@ -15,8 +15,7 @@ from zonal_ri.kube.node_classes import NodeClass
 from zonal_ri.kube.quantities import ONE, Resources, spell
 from zonal_ri.kube.requirements import Requirement, Requirements
 from zonal_ri.launches import instance_types
-from zonal_ri.launches.axes import CAPACITY_TYPES, TYPE_AXIS, ZONE_AXIS, Axes, Cell, Label, along
-from zonal_ri.launches.axes import Mask as Mask
+from zonal_ri.launches.axes import CAPACITY_TYPES, TYPE_AXIS, ZONE_AXIS, Axes, Cell, Label, Mask, along
 from zonal_ri.launches.compatibility import why_incompatible
 from zonal_ri.launches.pod_eni import POD_ENI, fewest_branch_interfaces
 from zonal_ri.pricing.instances import BilledAs

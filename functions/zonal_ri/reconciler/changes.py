@@ -12,8 +12,6 @@ from zonal_ri.accounting.times import MAX_SKEW
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.reconciler.recount import Reconciler, recount
 
-__all__ = ["MAX_SKEW", "Changes", "apply_events"]
-
 
 @dataclass
 class Changes:

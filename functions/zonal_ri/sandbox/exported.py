@@ -15,13 +15,14 @@ from zonal_ri.inventory import records
 from zonal_ri.inventory.commitment_records import CAPACITY_RESERVATIONS, PLANS, RATES
 from zonal_ri.inventory.listings import Listings
 from zonal_ri.inventory.organization import AccountDocuments
+from zonal_ri.inventory.validation import Time
 from zonal_ri.sandbox.catalog import ON_DEMAND, Stock, every_instance_type
 from zonal_ri.sandbox.ec2 import ACCOUNT, REGION, ZONE_IDS, Ec2Model, Record
 from zonal_ri.sandbox.network import subnet_in
 from zonal_ri.sandbox.organization import OrganizationModel
 from zonal_ri.sandbox.server import Sandbox
 
-_TIME = TypeAdapter[datetime](records.Time)
+_TIME = TypeAdapter[datetime](Time)
 _DATES = ("Start", "End", "LaunchTime", "CreateDate", "UpdateDate", "EffectiveDate", "StartDate", "EndDate")
 _PLAN_DATES = ("start", "end")
 

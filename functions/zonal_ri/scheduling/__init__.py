@@ -1,21 +1,9 @@
 """Places Karpenter's NodeClaims on free RI slots first. docs/placement.md is the guide."""
 
-from zonal_ri.accounting.explain import Omission
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.kube.manifests import Manifests
-from zonal_ri.kube.requirements import Requirement, Requirements
 from zonal_ri.organizations import read_commitments
 from zonal_ri.scheduling.placement import place
 from zonal_ri.scheduling.plan import Placement, Plan
 
-__all__ = [
-    "Catalog",
-    "Manifests",
-    "Omission",
-    "Placement",
-    "Plan",
-    "Requirement",
-    "Requirements",
-    "place",
-    "read_commitments",
-]
+__all__ = ["Catalog", "Manifests", "Placement", "Plan", "place", "read_commitments"]

@@ -14,7 +14,7 @@ from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.consolidation.eviction import objection_to_evicting
 from zonal_ri.consolidation.plan import Move
 from zonal_ri.errors import KubernetesError
-from zonal_ri.inventory.records import validated
+from zonal_ri.inventory.validation import validated
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.planning import why_over_budget, workload_of
 from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
