@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from zonal_ri import InputError
 from zonal_ri.kube import quantities
-from zonal_ri.scheduling import Requirement, Requirements
+from zonal_ri.kube.requirements import Requirement, Requirements
 
 VALUES = ["", "a", "b", *map(str, range(6))]
 PROBES = [None, "unlisted", "-7", "99", *VALUES]
