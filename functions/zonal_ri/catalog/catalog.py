@@ -110,7 +110,7 @@ def _local_prices(
     for price in listed:
         if price.location and is_local(price.location) and region_of(price.location) in regions:
             by_location[price.location].append(price)
-    by_product = {}
+    by_product: dict[Product, float] = {}
     warnings = []
     for location, rows in by_location.items():
         highest = _highest_prices(rows, location)

@@ -170,7 +170,7 @@ def _checked_bound(bound: float, after: Bill) -> float | None:
 
 
 def _warnings(problem: Problem, search: Search) -> list[str]:
-    warnings = []
+    warnings = list(problem.bill.warnings)
     if unpriced := problem.unpriced_nodes():
         warnings.append(f"the totals are unknown: {len(unpriced)} nodes have no price, such as {unpriced[0]}")
     if unbound := problem.cluster.unbound_pods:

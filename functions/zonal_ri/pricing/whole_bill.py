@@ -128,7 +128,7 @@ class WholeBill(Bill):
 
     def _costs_in_turn(self, instance: BilledAs, count: int) -> list[float | None]:
         @cache
-        def bill_with(launches: int) -> Self:
+        def bill_with(launches: int) -> Bill:
             return self.with_fleet(self.fleet + Counter({instance: launches}))
 
         known = bisect_left(

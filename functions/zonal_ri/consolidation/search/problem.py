@@ -19,11 +19,12 @@ from zonal_ri.consolidation.search.conflicts import ConflictKeys
 from zonal_ri.consolidation.search.fences import Gate
 from zonal_ri.consolidation.search.hosts import Hosts, build_hosts, node_billed_as
 from zonal_ri.consolidation.search.limits import DisruptionBudgets, Limits, build_budgets, build_limits
-from zonal_ri.consolidation.search.options import OptionFinder
+from zonal_ri.consolidation.search.options import Option, OptionFinder
 from zonal_ri.consolidation.search.pod_groups import PodGroups, group_pods
 from zonal_ri.consolidation.search.ties import TieFinder
 from zonal_ri.consolidation.search.topology import Topology
 from zonal_ri.kube.cluster import Cluster
+from zonal_ri.kube.node_classes import PLATFORM_ANNOTATION
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.volumes import EBS_DRIVERS
 from zonal_ri.launches.fences import Fences
@@ -124,7 +125,7 @@ def build_problem(
     if not for_karpenter:
         hosts.allowed[[instance in ending for instance in hosts.billed_as]] = False
     markups = map(partial(markup, launches, bill), hosts.nodepools, hosts.billed_as)
-    for_sale = [True for _ in nodes] + [option.price is not None for option in options]
+    for_sale = [True for _ in nodes] + [_has_a_known_cost(option, bill) for option in options]
     return Problem(
         cluster=cluster,
         settings=settings,
@@ -174,11 +175,24 @@ def _why_saving_is_unknown(cluster: Cluster, node: Node, bill: Bill, supply: Sup
     if node.capacity_type != ON_DEMAND:
         return None
     key = cluster.billing(node)
+    platform = supply.commitments and supply.commitments.platform_of(node.instance_id)
+    if platform and platform != key.platform:
+        return f"EC2 bills it as {platform}: say so with {PLATFORM_ANNOTATION} on its node class"
+    if bill.warnings and (
+        doubt := bill.after(remove=[node_billed_as(cluster, node)]).why_not_comparable(bill)
+    ):
+        return f"what it costs is unknown: {doubt}"
     if any(damage.pool_id == key.id for damage in supply.snapshot.damage):
         return "an RI may pay for it, and the ledger's record of its pool is damaged"
     if supply.commitments and supply.commitments.may_be_in_capacity_reservation(node.instance_id, key):
         return "it may be in a Capacity Reservation, which costs the same when it is empty"
     return None
+
+
+def _has_a_known_cost(option: Option, bill: Bill) -> bool:
+    if option.price is None:
+        return False
+    return not (bill.warnings and bill.after(launch=[option.billed_as]).why_not_comparable(bill))
 
 
 def _pickiness(groups: PodGroups, hosts: Hosts) -> Floats:
