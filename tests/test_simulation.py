@@ -118,7 +118,7 @@ def test_a_second_fast_sweep_may_act_on_a_date_that_has_since_been_repaired():
 
 
 def test_a_release_spares_a_shared_claim_that_a_resent_request_has_put_back():
-    assert history.run(36_382)["claims granted"]
+    assert history.run(36_382)["releases under another holder"]
 
 
 def test_a_later_sweep_may_miss_a_pool_that_slower_ones_are_creating():
