@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clusters import mounts, node, pod, pod_rule, volume
-from tests.consolidation.test_consolidation import C5A, default, m1
+from tests.consolidation.test_consolidation import C5A, M6A, default, m1
 from tests.objects import catalog
 from tests.world import A, B
 from zonal_ri.kube.labels import ZONE
@@ -115,3 +115,25 @@ def test_pods_that_must_share_a_zone_stay_if_one_could_lead_the_other_from_its_v
     for zone in (A, B):
         objects += [node(zone, C5A, zone, nodepool=None), pod(zone, zone, app="other")]
     assert len(plan(objects)["moves"]) == moves
+
+
+def sharing_a_volume(mode):
+    claim, persistent = volume("v", {ZONE: A})
+    persistent["spec"]["accessModes"] = [mode]
+    sharers = [pod(name, "A", **mounts("v")) for name in "ab"]
+    return [node("A", C5A), node("D", C5A, nodepool=None), pod("d", "D"), *sharers, claim, persistent]
+
+
+@pytest.mark.parametrize(("mode", "moves"), [("ReadWriteOnce", 0), ("ReadWriteMany", 1)])
+def test_pods_that_share_a_volume_stay_if_only_one_node_can_mount_it(plan, mode, moves):
+    assert len(plan(sharing_a_volume(mode), default())["moves"]) == moves
+
+
+@pytest.mark.parametrize(("price", "moves"), [(0.15, 1), (0.16, 0)])
+def test_under_balanced_a_move_must_save_enough_for_what_it_disrupts(cli, price, moves):
+    """The move disrupts the whole NodePool, so it must save half of the 0.308 that the NodePool costs."""
+    prices = catalog({C5A: 0.154, M6A: price})
+    pair = [each for each in m1() if each["metadata"]["name"] not in ("X", "x")]
+    balanced = default(policy={"consolidationPolicy": "Balanced"})
+    assert len(cli.json("consolidate", prices, pair, default())["moves"]) == 1
+    assert len(cli.json("consolidate", prices, pair, balanced)["moves"]) == moves

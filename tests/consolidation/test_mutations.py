@@ -37,6 +37,7 @@ from tests.consolidation.test_consolidation import (
     started,
 )
 from tests.consolidation.test_destinations import EFA
+from tests.consolidation.test_eviction import sharing_a_volume
 from tests.objects import PRICES, TAINT, catalog, daemonset, need, nodepool, overlay, types
 from tests.reported import free_slots
 from tests.world import START, A, B
@@ -329,6 +330,8 @@ BLOCKERS = {
     "a group that would restart unattended": Mutation(
         eviction.objection_to_restarting, "_sign_of_a_group(pod)", "None", m1(b={"owner": "RayCluster"}),
         "no_work_is_lost_unattended", {"unattended": True}),
+    "a volume that only one node can mount": Mutation(
+        blockers._sharing_a_volume, "> 1", "> 2", sharing_a_volume("ReadWriteOnce"), "volumes_can_follow"),
     "consolidateAfter": Mutation(
         blockers.busy_until, "< wait", "> wait",
         [*m1(b={"status": started(1)["status"]}), default(policy={"consolidateAfter": "1h"})],
@@ -350,7 +353,7 @@ BLOCKERS = {
         ending.ends_soon, "< _LAST_HOUR", "> _LAST_HOUR", m1(), "ri_outlasts_the_hour",
         pools=[replace(free_slots(M6A), next_expiry=START + timedelta(minutes=20))]),
     "an overlay's markup": Mutation(
-        Fleet.loses_by_markups, "bool(launch)", "False",
+        Fleet._loses_by_markups, "bool(launch)", "False",
         [*m1(), overlay("deal", types(C5A), priceAdjustment="-50%")], "saves_with_markups"),
     "a volume's zone": Mutation(
         pod_groups._needs_of, "_has_zonal_volume(cluster, pod)", "False",

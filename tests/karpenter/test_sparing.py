@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.clusters import node, pod
+from tests.clusters import mounts, node, pod, volume
 from tests.consolidation.test_destinations import ARM, C5A, EFA, requiring
 from tests.consolidation.test_eviction import HARMLESS, LOSES_WORK, NEVER_EVICTED, becoming
 from tests.karpenter.test_apply import apply, evicted, idle_slot, once_at, pod_of
@@ -19,7 +19,7 @@ from zonal_ri.accounting.times import iso
 from zonal_ri.cli import consolidate
 from zonal_ri.consolidation import Settings
 from zonal_ri.documents import exports
-from zonal_ri.kube.labels import NODEPOOL
+from zonal_ri.kube.labels import NODEPOOL, ZONE
 from zonal_ri.scheduling import Catalog
 
 pytestmark = pytest.mark.usefixtures("only_we_consolidate")
@@ -161,3 +161,9 @@ def test_refill_does_not_split_a_node_if_an_overlay_makes_that_dearer(licence, m
     cluster = cluster_with(general(), fee, node("paid", "c6a.8xlarge"), *web)
     cluster.reserve("m5.xlarge", A, 3)
     assert bool(refills(cluster).possible) == moves
+
+
+@pytest.mark.parametrize("read", [True, False])
+def test_refill_spares_a_pod_whose_volume_was_not_read(read):
+    volumes = [each | {"apiVersion": "v1"} for each in volume("data", {ZONE: A})] if read else []
+    assert bool(refills(paid_gpus(gpu_node("a", **mounts("data")), volumes)).possible) == read

@@ -104,6 +104,9 @@ def _reasons_to_pin(cluster: Cluster, now: datetime, unattended: bool) -> Iterat
             yield pod, reason
     yield from _held_by_affinity(cluster)
     yield from _tied_by_volumes(cluster)
+    yield from _sharing_a_volume(cluster)
+    if unattended:
+        yield from _with_unread_volumes(cluster)
     yield from _blocked_by_budgets(cluster)
 
 
@@ -199,3 +202,24 @@ def _tied_by_volumes(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
         for volume in cluster.storage.volumes_of(pod):
             if pod.reschedulable and all(only_on(pod.spec.node_name, term) for term in volume.node_terms):
                 yield pod, f"its volume {volume.name} is tied to its node"
+
+
+def _sharing_a_volume(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
+    """Nothing keeps them together when they return, and one that lands apart could not mount the volume."""
+    sharers: dict[tuple[str, str], dict[str, Pod]] = defaultdict(dict)  # by node and volume, and then by key
+    for pod in cluster.pods:
+        for volume in cluster.storage.volumes_of(pod):
+            if volume.for_one_node and pod.reschedulable and not pod.metadata.deletion_timestamp:
+                sharers[pod.spec.node_name, volume.name][pod.key] = pod
+    for (_, name), pods in sharers.items():
+        if len(pods) > 1:
+            for pod in pods.values():
+                yield pod, f"it shares the volume {name}, which only one node can mount"
+
+
+def _with_unread_volumes(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
+    """A plan that a person reads only warns of these."""
+    for pod in cluster.pods:
+        for volume in cluster.storage.volumes_of(pod):
+            if pod.reschedulable and not volume.known:
+                yield pod, f"the volume of its claim {volume.name} was not read, and may be tied to its node"

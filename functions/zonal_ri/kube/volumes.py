@@ -27,6 +27,7 @@ class _VolumeAffinity(Model):
 
 
 class _VolumeSpec(Model):
+    access_modes: list[str] = []
     csi: _Csi | None = None
     aws_elastic_block_store: dict[str, Any] | None = None
     node_affinity: _VolumeAffinity = Empty
@@ -40,6 +41,11 @@ class PersistentVolume(Labelled):
         if self.spec.aws_elastic_block_store is not None:  # Kubernetes hands these to the CSI driver
             return EBS
         return self.spec.csi.driver if self.spec.csi else None
+
+    @property
+    def for_one_node(self) -> bool:
+        modes = self.spec.access_modes
+        return bool(modes) and all(mode.startswith("ReadWriteOnce") for mode in modes)
 
     @cached_property
     def node_terms(self) -> tuple[Requirements, ...]:
@@ -92,6 +98,7 @@ class Volume(NamedTuple):
     driver: str | None = None
     node_terms: tuple[Requirements, ...] = (Requirements(),)
     known: bool = True  # False if its claim or its PersistentVolume was not given
+    for_one_node: bool = False  # whether only one node can mount it at a time
 
     @property
     def zone_is_unstated(self) -> bool:
@@ -139,6 +146,6 @@ class Storage:
 
     def _claimed(self, namespace: str, claim: str) -> Volume:
         if volume := self._bound.get((namespace, claim)):
-            return Volume(volume.name, volume.driver, volume.node_terms)
+            return Volume(volume.name, volume.driver, volume.node_terms, for_one_node=volume.for_one_node)
         likely_driver = next((driver for driver in EBS_DRIVERS if driver in self.attach_limits), None)
         return Volume(f"{namespace}/{claim}", likely_driver, known=False)

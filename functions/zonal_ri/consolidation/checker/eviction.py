@@ -57,8 +57,20 @@ def no_work_is_lost_unattended(state: State, node: Node) -> str | None:
     return None
 
 
+def volumes_can_follow(state: State, node: Node) -> str | None:
+    mounted_by: dict[str, Pod] = {}
+    for pod in _evicted_from(node):
+        for volume in state.volumes.of(pod):
+            modes = set(items(volume.manifest, "spec", "accessModes"))
+            exclusive = modes and modes <= {"ReadWriteOnce", "ReadWriteOncePod"}
+            other = mounted_by.setdefault(volume.name, pod)
+            if exclusive and other is not pod and state.origin(other) is state.origin(pod):
+                return f"{pod.key} and {other.key} need one node for the volume {volume.name}"
+    return None
+
+
 def _evicted_from(node: Node) -> list[Pod]:
     return [pod for pod in node.pods if pod.reschedulable and not pod.terminating]
 
 
-REMOVAL_RULES = (pods_do_not_ask_to_stay, pods_are_recreated, no_work_is_lost_unattended)
+REMOVAL_RULES = (pods_do_not_ask_to_stay, pods_are_recreated, no_work_is_lost_unattended, volumes_can_follow)

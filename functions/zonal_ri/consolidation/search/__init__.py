@@ -22,6 +22,7 @@ Where a new scheduling rule goes depends on what it is about:
     an amount on a node     a resource, in the requests of `PodGroup` and in `Hosts.room`, like attachments.py
     pods across nodes       ties.py, judged in drain.py
     a NodePool's total      limits.py
+    what a move must save   `Fleet.is_not_worth_it`, from balance.py and ../markups.py
     a launch and a slot     fences.py
     where it should not go  ../bounds.py, if kube-scheduler and Karpenter know nothing of the rule
     none of these           ../blockers.py, which pins the pod

@@ -87,16 +87,20 @@ class Fleet:
         return self.tally.total
 
     def saving(self, remove: list[int], launch: list[int]) -> int | None:
-        """The least that it saves. None if a launch passes a limit, is not for sale, or loses by markups."""
+        """The least that it saves. None if a launch passes a limit, is not for sale, or is not worth it."""
         if launch and self._passes_a_limit(remove, launch):
             return None
         after = self.tally_after(remove, launch)
         if not self.problem.tariff.can_launch(after, launch):
             return None
         saving = self.problem.tariff.saving(self.tally, after)
-        return None if self.loses_by_markups(saving, remove, launch) else saving
+        return None if self.is_not_worth_it(saving, remove, launch) else saving
 
-    def loses_by_markups(self, saving: int, remove: list[int], launch: list[int]) -> bool:
+    def is_not_worth_it(self, saving: int, remove: list[int], launch: list[int]) -> bool:
+        """Whether the user's NodeOverlays or a NodePool's policy outweigh a saving."""
+        return self._loses_by_markups(saving, remove, launch) or self.problem.balance.refuses(saving, remove)
+
+    def _loses_by_markups(self, saving: int, remove: list[int], launch: list[int]) -> bool:
         markups = self.problem.markups
         added = sum(markups[host] for host in launch) - sum(markups[node] for node in remove)
         return bool(launch) and 0 < saving <= added

@@ -84,7 +84,7 @@ class MoveBuilder:
         """Whether the piece saves enough by itself, and leaves enough for the remainder to save."""
         remainder = self._problem.tariff.saving(self._tally_after(piece), self._tally_after(whole))
         old, new = self._old_and_new(whole - piece)
-        if self._fleet.loses_by_markups(remainder, old, [self._launched_as[node] for node in new]):
+        if self._fleet.is_not_worth_it(remainder, old, [self._launched_as[node] for node in new]):
             return False
         return self._fleet.worthwhile(self._saving(piece)) and self._fleet.worthwhile(remainder)
 

@@ -15,6 +15,7 @@ from zonal_ri.consolidation.markups import markup
 from zonal_ri.consolidation.plan import Settings
 from zonal_ri.consolidation.search.arrays import Floats, Ints
 from zonal_ri.consolidation.search.attachments import Attachments
+from zonal_ri.consolidation.search.balance import Balance
 from zonal_ri.consolidation.search.conflicts import ConflictKeys
 from zonal_ri.consolidation.search.fences import Gate
 from zonal_ri.consolidation.search.hosts import Hosts, build_hosts, node_billed_as
@@ -51,6 +52,7 @@ class Problem:
     limits: Limits
     gate: Gate
     budgets: DisruptionBudgets
+    balance: Balance
     bill: Bill  # of the cluster as it is
     tariff: Tariff  # the same bill, for the hosts
     doubts: tuple[NotSeen, ...]  # no move may raise the bill, whatever these turn out to hold
@@ -138,6 +140,7 @@ def build_problem(
         limits=build_limits(cluster.manifests.nodepools, hosts),
         gate=gate,
         budgets=build_budgets(cluster.manifests.nodepools, hosts, now),
+        balance=Balance(cluster, bill),
         bill=bill,
         tariff=tariff_of(bill, hosts.billed_as, for_sale),
         doubts=supply.commitments.doubts if supply.commitments and settings.unattended else (),
