@@ -9,8 +9,8 @@ from zonal_ri.accounting.pools import POOL_ID
 from zonal_ri.accounting.times import iso
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import Format, Output, Region, TableName, Ttl, read_duration
-from zonal_ri.cli.output import note, print_json, say, warn
-from zonal_ri.cli.streams import flush_results
+from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.streams import flush_results, note
 from zonal_ri.cli.suggestions import complete_pool_id, nearest_pool, pool_ids_in
 from zonal_ri.errors import InputError, UnavailableError, ZonalRiError
 from zonal_ri.ledger.client import Ledger

@@ -8,8 +8,7 @@ from datetime import datetime
 from typing import Any
 
 from zonal_ri.accounting.times import HOURS_A_MONTH, iso
-from zonal_ri.cli.streams import note as note
-from zonal_ri.cli.tables import print_table as print_table
+from zonal_ri.cli.streams import note
 from zonal_ri.cli.tables import screen_width
 from zonal_ri.text import printable
 

@@ -24,9 +24,10 @@ from zonal_ri.cli.options import (
     Ttl,
     read_duration,
 )
-from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, print_table, say, warn
+from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, warn
 from zonal_ri.cli.streams import flush_results
 from zonal_ri.cli.suggestions import warn_of_idle_globs
+from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import AwsError, InputError
 from zonal_ri.launches.fences import Fences
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions

@@ -23,7 +23,7 @@ from zonal_ri.errors import InputError
 from zonal_ri.inventory import commitment_records as records
 from zonal_ri.inventory.commitment_records import CAPACITY_RESERVATIONS, PLANS, RATES, Odcr, Plan
 from zonal_ri.inventory.listings import Documents, Listings, naming
-from zonal_ri.inventory.records import Document
+from zonal_ri.inventory.validation import Document
 from zonal_ri.settings import Settings
 
 _LAG = Settings.model_validate({}).lag

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar
 
 from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
-from zonal_ri.inventory.records import Document, validated
+from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, was_generated
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.node_classes import NodeClassObject
