@@ -1,59 +1,51 @@
-"""Prints, as JSON, the public Python interface of whichever zonal_ri is on the path."""
+"""The Python names that the release's user docs show. Run it to print their signatures, as JSON."""
 
 import dataclasses
 import inspect
 import json
 from importlib import import_module
+from pkgutil import resolve_name
 
-MODULES = ("zonal_ri", "zonal_ri.scheduling", "zonal_ri.consolidation")
-HANDLERS = ("zonal_ri.handlers.instance_change", "zonal_ri.handlers.sweep")
-# The docstrings of these classes say that only their loaders are public.
-LOADERS = {
-    "Catalog": ("from_aws", "from_files"),
-    "Cluster": ("parse", "from_files"),
-    "Manifests": ("parse", "from_files"),
+ERRORS = "ZonalRiError InputError ConfigurationError AccessDeniedError UnavailableError AwsError"
+# What a program may call, and the arguments that it may pass by name.
+CALLS = {
+    "zonal_ri:Ledger": "region client clock sleep random",
+    "zonal_ri:Ledger.offerings": "",
+    "zonal_ri:Ledger.claim": "pool_id claim_id ttl count",
+    "zonal_ri:Ledger.claiming": "pool_id claim_id ttl count",
+    "zonal_ri:Ledger.release": "claim",
+    "zonal_ri:Ledger.mark_unavailable": "instance_type zone capacity_type",
+    "zonal_ri.scheduling:Catalog.from_aws": "",
+    "zonal_ri.scheduling:Manifests.parse": "",
+    "zonal_ri.scheduling:place": "claim only_pools min_fill",
+    "zonal_ri.consolidation:Cluster.from_files": "",
+    "zonal_ri.consolidation:Settings": "max_nodes pools min_fill",
+    "zonal_ri.consolidation:consolidate": "settings",
+}
+# What a program may read.
+ATTRIBUTES = {
+    "zonal_ri": f"{ERRORS} NeverSweptError LedgerFormatError",
+    "zonal_ri:Claim": "pool_id claim_id token count tags expires_at",
+    "zonal_ri:Offering": (
+        "pool_id zone zone_id instance_type platform tenancy reserved withheld used claimed available stale "
+        "observed_at valid_until next_expiry idle_hourly_cost usage"
+    ),
+    "zonal_ri.scheduling:Plan": "placements warnings held_back",
+    "zonal_ri.scheduling:Placement": "name instance_type zone capacity_type pool_id hourly_cost claim",
+    "zonal_ri.consolidation:Plan": "moves warnings held_back",
 }
 
 
-def describe():
-    """Each dotted name, with its parameters. A name that has no signature has None."""
-    interface = {}
-    for module in map(import_module, MODULES):
-        for name in module.__all__:
-            interface |= _describe(f"{module.__name__}.{name}", getattr(module, name))
-    for module in map(import_module, HANDLERS):
-        interface[f"{module.__name__}.handler"] = _parameters(module.handler)
-    return interface
+def has(owner, name):
+    """A dataclass's field with no default is no attribute of the class."""
+    fields = dataclasses.fields(owner) if dataclasses.is_dataclass(owner) else ()
+    return hasattr(owner, name) or name in {field.name for field in fields}
 
 
-def _describe(path, value):
-    if value.__name__ in LOADERS:
-        return {f"{path}.{name}": _parameters(getattr(value, name)) for name in LOADERS[value.__name__]}
-    described = {path: _parameters(value)}
-    if inspect.isclass(value):
-        for name in _public_members(value):
-            described[f"{path}.{name}"] = _parameters(getattr(value, name, None))
-    return described
-
-
-def _public_members(cls):
-    names = set()
-    for base in cls.__mro__:
-        if base.__module__.startswith("zonal_ri"):
-            names.update(vars(base))
-    if dataclasses.is_dataclass(cls):
-        names.update(field.name for field in dataclasses.fields(cls))
-    return sorted(name for name in names if not name.startswith("_"))
-
-
-def _parameters(value):
-    try:
-        signature = inspect.signature(value)
-    except (TypeError, ValueError):  # an attribute, or an exception with the built-in constructor
-        return None
+def parameters(path):
     return [
         {"name": parameter.name, "kind": parameter.kind.name, "default": _default(parameter)}
-        for parameter in signature.parameters.values()
+        for parameter in inspect.signature(resolve_name(path)).parameters.values()
     ]
 
 
@@ -67,4 +59,5 @@ def _default(parameter):
 
 
 if __name__ == "__main__":
-    print(json.dumps({"file": import_module("zonal_ri").__file__, "interface": describe()}))
+    signatures = {path: parameters(path) for path in CALLS}
+    print(json.dumps({"file": import_module("zonal_ri").__file__, "signatures": signatures}))

@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
-RELEASE = "d826fe1"
+RELEASE = "0ca0615"
 
 
 @cache

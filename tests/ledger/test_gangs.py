@@ -1,4 +1,4 @@
-"""Claims on several slots, beside single claims and the first release."""
+"""Claims on several slots, beside single claims and the release's code."""
 
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
@@ -161,7 +161,7 @@ def test_a_gang_fails_closed():
     assert account.ledger.claim(POOL, "train", count=2) is None
 
 
-def test_the_first_releases_schedulers_and_lambdas_never_free_a_gangs_slots(world):
+def test_the_releases_schedulers_and_lambdas_count_and_settle_our_gang(world):
     account = with_slots(4, world)
     gang = account.ledger.claim(POOL, "train", count=3)
     with released(account) as old:
@@ -169,7 +169,7 @@ def test_the_first_releases_schedulers_and_lambdas_never_free_a_gangs_slots(worl
         event = world.event(account.ec2.launch(G5, A, tags=gang.tags), "running")
         old(f"instance_change.handle({event}, runtime)")
         old("sweep.handle({}, runtime)")
-        assert (old(AVAILABLE), counts(account)) == ({POOL: 0}, (1, 4, 0))
+        assert (old(AVAILABLE), counts(account)) == ({POOL: 0}, (1, 3, 0))
         account.sweep(after=1)
         assert counts(account) == (1, 3, 0)
         account.clock.advance(300)

@@ -6,18 +6,20 @@ import subprocess
 import sys
 from contextlib import contextmanager
 
-from tests.damage import EVIDENCE, HEADER, OTHER, PUBLIC, Account, packed
+from tests.damage import EVIDENCE, HEADER, HOUR, OTHER, PUBLIC, Account, packed
 from tests.released import released_tree
 from tests.world import G5, POOL, A
+from zonal_ri.accounting.history import by_date_and_pool, counted_until
 from zonal_ri.accounting.times import iso
 from zonal_ri.handlers import sweep
+from zonal_ri.ledger.history import read_days
 
 MARK = ("unavailable", f"{G5}/{A}/spot")
 
 # Evaluates one expression a line, with the released handlers and client, at the test's time.
 RELEASED = """
 import json, os, sys
-from datetime import datetime
+from datetime import datetime, timedelta
 import boto3, zonal_ri
 from zonal_ri.handlers import instance_change, sweep
 from zonal_ri.handlers.runtime import Runtime
@@ -46,6 +48,48 @@ def released(account):
 
         assert run("zonal_ri.__file__").startswith(str(source))
         yield run
+
+
+def test_the_releases_claims_gangs_and_history_are_taken_over(world):
+    account = Account(world)
+    account.ec2.buy(G5, A, 8)
+    account.ec2.launch(G5, A)
+    with released(account) as old:
+        for _ in range(3):
+            old("sweep.handle({}, runtime)")
+            account.clock.advance(60)
+        old(f"ledger.claim({POOL!r}, 'lapses', count=2).token")
+        gang = old(f"ledger.claim({POOL!r}, 'gang', timedelta(hours=1), count=3).tags")
+        single = old(f"ledger.claim({POOL!r}, 'single').token")
+        event = world.event(account.ec2.launch(G5, A, tags=gang), "running")
+        old(f"instance_change.handle({event}, runtime)")
+        old("sweep.handle({}, runtime)")
+    assert counts(account) == (2, 5, 1)
+    assert slot_minutes(account) == (3, 21, 0)
+
+    assert (account.sweep(after=60).logged, account.damage(), counts(account)) == ([], (), (2, 5, 1))
+    assert slot_minutes(account) == (3 + 2, 21 + 6, 0)
+
+    # Each claim can still end in each of its ways.
+    account.notify(account.ec2.launch(G5, A, tags=gang), "running")
+    assert counts(account) == (3, 4, 1)
+    assert account.ledger.claim(POOL, "gang", count=3).tags == gang
+    account.ledger.release(next(each for each in account.ledger.snapshot().claims if each.token == single))
+    assert counts(account) == (3, 3, 2)
+    account.sweep(after=241)
+    assert counts(account) == (3, 1, 4)
+
+
+def slot_minutes(account):
+    """Used, idle and unknown, over the whole history."""
+    days = read_days(account.runtime.reconciler.store.table, account.now() - HOUR, account.now()).days
+    totals = by_date_and_pool(days, account.now() - HOUR, counted_until(days, account.now())).values()
+    return tuple(sum(getattr(each, name) for each in totals) / 60_000 for name in ("used", "idle", "unknown"))
+
+
+def counts(account):
+    pool = account.pool()
+    return pool.used, pool.claimed, pool.available
 
 
 def test_an_upgrade_old_schedulers_and_a_rollback(world):
@@ -79,8 +123,6 @@ def test_an_upgrade_old_schedulers_and_a_rollback(world):
         account.edit(EVIDENCE, entries=b"junk")
         assert len(account.sweep(after=1).logged) == 4
         sweep.handle({}, account.runtime, "123456789012")
-        history = [item for item in world.items() if item["pk"]["S"] == "history"]
-        assert history
         assert old(AVAILABLE) == {POOL: 2, OTHER: 1}
         new = account.ledger.claim(POOL, "new")
         assert old(f"[bool(ledger.claim({POOL!r}, name)) for name in 'ab']") == [True, False]
@@ -93,7 +135,6 @@ def test_an_upgrade_old_schedulers_and_a_rollback(world):
         account.clock.advance(1)
         assert old("sweep.handle({}, runtime)") == {"pools": 2, "available": 1, "superseded": False}
     assert (account.pool().used, account.pool().claimed) == (3, 1)
-    assert [item for item in world.items() if item["pk"]["S"] == "history"] == history
     assert account.sweep(after=1).logged == []
 
 

@@ -8,8 +8,8 @@ from collections import Counter, defaultdict
 import pytest
 
 from tests.objects import ON_DEMAND, OPT_IN, need, nodepool, original
-from tests.released import released_tree
 from tests.system.live_api import holds, path_of
+from tests.system.tools import stop
 from tests.world import G5, A
 
 pytestmark = pytest.mark.system
@@ -44,7 +44,7 @@ def fleet(live):
     return Counter(instance["InstanceType"] for instance in live.world.running())
 
 
-def start_sync(live, *flags, **variables):
+def start_sync(live, *flags):
     """Returns once Karpenter can launch into the slots."""
 
     def offers_slots():
@@ -52,8 +52,9 @@ def start_sync(live, *flags, **variables):
         # The stand-in writes no conditions on a NodePool.
         return any(holds(each, "Ready") or not live.karpenter.is_real for each in generated)
 
-    live.sync(*flags, **variables)
+    replica = live.sync(*flags)
     live.until(offers_slots)
+    return replica
 
 
 def train(live, name, replicas):
@@ -117,6 +118,12 @@ def shrink_evenly(live, replicas):
     live.until(lambda: len(live.kubelets.seen("Pod")) == replicas)
 
 
+def take_our_budget_away(live, sync):
+    stop(sync.process)
+    for each in live.api.list("NodePool", "zonal-ri/generated=true"):
+        live.api.patch("NodePool", each["metadata"]["name"], {"spec": {"disruption": AT_ONCE}})
+
+
 def open_budgets(live):
     def sync_has_copied_them():
         budgets = [each["spec"]["disruption"]["budgets"] for each in live.api.list("NodePool")]
@@ -135,16 +142,14 @@ def test_scaling_down(live, case, at_50, at_20, slots_used):
     live.api.create(GENERAL)
     live.api.patch("NodePool", "default", {"spec": {"disruption": {"budgets": [{"nodes": "0"}]}}})
     live.world.reserve(4, M5, A)
-    if case == "no budget":
-        # The last release added no budget of its own to its NodePools.
-        start_sync(live, PYTHONPATH=str(released_tree() / "functions"))
-    elif case == "budget":
-        start_sync(live)
+    sync = None if case == "without us" else start_sync(live)
     burst(live, 100)
     assert fleet(live) == ({"c6a.16xlarge": 1} if case == "without us" else {M5: 4, "c6a.8xlarge": 1})
 
     with live.without_karpenter():
         shrink_evenly(live, 50)
+        if case == "no budget":
+            take_our_budget_away(live, sync)
         open_budgets(live)
     live.until(lambda: (live.bill(), fleet(live)[M5]) == (at_50, slots_used))
     live.settle(quiet=0.5)
