@@ -36,7 +36,7 @@ class Ending:
         )
 
     def __contains__(self, instance: BilledAs) -> bool:
-        if instance in self._pools:
+        if instance.to_ec2 in self._pools:
             return True
         if not self._families or instance.capacity_type != ON_DEMAND:
             return False

@@ -56,7 +56,7 @@ def _seat(
         return bool(may_go), -seats[name]
 
     # Pods that mind where the others are could need any of the nodes.
-    keeps_apart = pod.hard_spreads or pod.host_ports or pod.affinity.pod_anti_affinity.required
+    keeps_apart = pod.hard_spreads or pod.host_ports() or pod.affinity.pod_anti_affinity.required
     used = []
     for name in sorted(seats, key=preference):
         if count := min(seats[name], replicas):

@@ -137,8 +137,10 @@ def _with_charges(problem: Problem, launches: LaunchModel, moves: Iterable[Move]
         instances = []
         for new in move.launch:
             grid = launches.grid_of(cluster.manifests.nodepools[new.nodepool])
-            platform = grid.node_class.platform
-            instances.append(BilledAs(new.zone, new.instance_type, platform, grid.tenancy, new.capacity_type))
+            instance = BilledAs(
+                new.zone, new.instance_type, grid.node_class.platform, grid.tenancy, new.capacity_type
+            )
+            instances.append(instance._replace(auto_mode=grid.node_class.auto_mode))
         charged = [
             replace(new, pool_id=charge.pool_id, hourly_cost=charge.hourly_cost)
             for new, charge in zip(move.launch, bill.charges_in_turn(instances), strict=True)

@@ -143,6 +143,11 @@ class Cluster:
         platform = node_class.platform if node_class else node.platform
         return PoolKey(node.zone, node.instance_type, platform, node.labels.get(labels.TENANCY, "default"))
 
+    def in_auto_mode(self, node: Node) -> bool:
+        nodepool = self.manifests.nodepools.get(node.nodepool or "")
+        of_its_nodepool = nodepool.added_labels if nodepool else {}
+        return "auto" in (node.labels.get(labels.COMPUTE_TYPE), of_its_nodepool.get(labels.COMPUTE_TYPE))
+
     def in_reservation(self, node: Node) -> bool:
         """Whether it runs in a Capacity Reservation."""
         labelled = node.labels.get(labels.CAPACITY_TYPE) == "reserved" or labels.RESERVATION_ID in node.labels

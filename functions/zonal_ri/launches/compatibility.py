@@ -7,7 +7,7 @@ _TOO_SMALL_FOR_AUTO_MODE = (".nano", ".micro", ".small")
 
 
 def why_incompatible(hardware: Hardware, node_class: NodeClass) -> str | None:
-    """The reason is the rest of a sentence that begins with the node class."""
+    """The reason is the rest of a sentence whose subject is the node class."""
     name = hardware.name
     if node_class.family_name == "al2023" and name.startswith("a1."):
         return f"runs Amazon Linux 2023, which does not support {name}"

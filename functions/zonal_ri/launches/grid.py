@@ -117,7 +117,7 @@ class Grid:
     @cached_property
     def _compatible(self) -> list[Check]:
         reasons = (why_incompatible(hardware, self.node_class) for hardware in self.axes.types)
-        subject = f"node class {self.node_class.name}"
+        subject = f"node class {self.node_class.name}" if self.node_class.name else "its node class"
         return ruling_out(TYPE_AXIS, [reason and f"{subject} {reason}" for reason in reasons])
 
     def label(self, key: str) -> Label:
@@ -129,7 +129,10 @@ class Grid:
 
     def billed_as(self, cell: Cell) -> BilledAs:
         instance_type, zone, capacity_type = self.axes.names(cell)
-        return BilledAs(zone, instance_type, self.node_class.platform, self.tenancy, capacity_type)
+        node_class = self.node_class
+        return BilledAs(
+            zone, instance_type, node_class.platform, self.tenancy, capacity_type, node_class.auto_mode
+        )
 
     def billed_as_all(self) -> Iterator[BilledAs]:
         """As EC2 sees them, in the order of the flattened grid."""

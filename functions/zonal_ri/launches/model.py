@@ -12,6 +12,7 @@ from zonal_ri.kube.kubelet import KubeletSettings
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.node_classes import FAMILIES, NodeClass
 from zonal_ri.kube.nodepools import NodeClassRef, NodeOverlay, NodePool
+from zonal_ri.kube.quantities import GIB
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.launches import overlays
 from zonal_ri.launches.axes import TYPE_AXIS, ZONE_AXIS, Axes, Label
@@ -22,6 +23,7 @@ from zonal_ri.launches.overlays import NodeLabels, OverlayIndex, Scope
 from zonal_ri.pricing.auto_mode import ESTIMATED_FEES, fees_are_listed
 
 DEFAULT_CLASS = NodeClass()
+_AUTO_MODE_CLASS = NodeClass(auto_mode=True, family=FAMILIES["bottlerocket"], disk=80 * GIB)
 # The first is assumed when nothing says which build.
 _WINDOWS_CLASSES = [
     NodeClass(family=FAMILIES[f"windows{year}"], platform=WINDOWS) for year in (2022, 2025, 2019)
@@ -95,7 +97,7 @@ class LaunchModel:
         """Before any overlay. `kubelet` is a v1beta1 NodePool's own settings."""
         node_class = self.manifests.node_classes.get((ref.kind, ref.name)) if ref else None
         tenancy = "default" if requirements.admits(labels.TENANCY, "default") else "dedicated"
-        estimated = self._estimated_grid(node_class or _assumed_class(requirements), tenancy, kubelet)
+        estimated = self._estimated_grid(node_class or _assumed_class(ref, requirements), tenancy, kubelet)
         setup = Setup(ref, kubelet)
         return self._corrected_grid(estimated, setup if self._live_nodes.shows(setup) else None)
 
@@ -164,8 +166,10 @@ def _zone_ids(catalog: Catalog, manifests: Manifests, pools: Iterable[Offering])
     return dict(named) | {zone: zone_id for zone, zone_id in named if zone_id}
 
 
-def _assumed_class(requirements: Requirements) -> NodeClass:
+def _assumed_class(ref: NodeClassRef | None, requirements: Requirements) -> NodeClass:
     """With no node class to go by, a node is Linux unless the requirements rule that out."""
+    if ref and ref.kind == "NodeClass":
+        return _AUTO_MODE_CLASS
     if requirements.admits(labels.OS, "linux") and requirements.admits(labels.WINDOWS_BUILD, None):
         return DEFAULT_CLASS
     for node_class in _WINDOWS_CLASSES:

@@ -216,8 +216,7 @@ class Chooser:
 
 def _offering(grid: Grid, index: int) -> BilledAs:
     """`index` is in the flattened grid."""
-    instance = grid.billed_as(Cell(*map(int, np.unravel_index(index, grid.axes.shape))))
-    return instance._replace(auto_mode=grid.node_class.auto_mode)
+    return grid.billed_as(Cell(*map(int, np.unravel_index(index, grid.axes.shape))))
 
 
 def _best_first(grid: Grid) -> NDArray[np.intp]:

@@ -125,7 +125,7 @@ def architecture_is_proven(state: State, pod: Pod, node: Node) -> str | None:
 
 
 def ri_outlasts_the_hour(state: State, pod: Pod, node: Node) -> str | None:
-    end = state.ri_ends.get(node.billed_as)
+    end = state.ri_ends.get(node.billed_as.to_ec2)
     return (
         "an RI of the node's pool is about to end" if end and end < state.now + timedelta(hours=1) else None
     )

@@ -41,7 +41,8 @@ class Checker:
         self._pool_ids = {BilledAs.in_pool(pool): pool.pool_id for pool in pools}
         self._shapes: dict[object, NewNode] = {}
         billed_as = {
-            name: BilledAs(*cluster.billing(node), node.capacity_type) for name, node in cluster.nodes.items()
+            name: BilledAs(*cluster.billing(node), node.capacity_type, cluster.in_auto_mode(node))
+            for name, node in cluster.nodes.items()
         }
         self._state = State(
             documents=cluster.documents,
@@ -85,7 +86,7 @@ class Checker:
         for pod in evicted:
             self._place(pod, move.pods.get(pod.key))
         for node in new_nodes:
-            if pool_id := self._pool_ids.get(node.billed_as):
+            if pool_id := self._pool_ids.get(node.billed_as.to_ec2):
                 self._apply(fences.RULES, f"launching {node.name}", node, pool_id)
         drain = topology.Drain(state=self._state, old_nodes=old_nodes, new_nodes=new_nodes, sources=sources)
         for pod in evicted:

@@ -34,10 +34,10 @@ class Gate:
         self._resources = resources
 
     def is_a_pool(self, instance: BilledAs) -> bool:
-        return instance in self._pool_ids
+        return instance.to_ec2 in self._pool_ids
 
     def is_open(self, instance: BilledAs, nodepool: str) -> bool:
-        pool_id = self._pool_ids.get(instance)
+        pool_id = self._pool_ids.get(instance.to_ec2)
         if instance in self.ending:
             if pool_id:
                 self.held_back.setdefault(pool_id, "a commitment that would pay for it ends within the hour")
@@ -50,7 +50,7 @@ class Gate:
         """Whether this option may be launched for pods that request so much, by resource."""
         if not self.is_open(option.billed_as, option.launch.nodepool):
             return False
-        pool_id = self._pool_ids.get(option.billed_as)
+        pool_id = self._pool_ids.get(option.billed_as.to_ec2)
         if pool_id is None or not self.min_fill:
             return True
         # What the option's room lacks of its allocatable is its DaemonSets' requests.

@@ -74,7 +74,7 @@ def build_hosts(
 
 
 def node_billed_as(cluster: Cluster, node: Node) -> BilledAs:
-    return BilledAs(*cluster.billing(node), node.capacity_type)
+    return BilledAs(*cluster.billing(node), node.capacity_type, cluster.in_auto_mode(node))
 
 
 class _NodeTraits(NamedTuple):

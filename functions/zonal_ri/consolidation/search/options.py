@@ -26,6 +26,7 @@ from zonal_ri.launches.template import NodeTemplate, node_templates
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.discount_arrays import DiscountArrays, discount_arrays
 from zonal_ri.pricing.instances import BilledAs
+from zonal_ri.pricing.tariff import MICROS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +76,7 @@ class OptionFinder:
         in_pool = self._in_pool(grid)
         for_sale = grid.for_sale & self.in_stock
         # From here on, arrays have a row for each of these candidates.
-        candidates = template.launchable & self._small_enough() & (for_sale | in_pool)
+        candidates = template.launchable & self._small_enough() & (for_sale | in_pool) & ~np.isnan(grid.fees)
         if self.gate:
             for cell in grid.axes.cells(candidates & in_pool):
                 candidates[cell] = self.gate.is_open(grid.billed_as(cell), template.nodepool.name)
@@ -97,8 +98,9 @@ class OptionFinder:
         domains = [inside[candidates] for inside in self._domains(template)]
         discounts = self._discounts(grid)
         low_rates = [-rates[candidates] for rates in discounts.compute_rates]
+        low_fee = -np.round(grid.fees[types] * MICROS).astype(np.int64)
         merits = np.column_stack(
-            [room, compatible, ~runs, grid.axes.plain[types], *limit_use, *domains, *low_rates]
+            [room, compatible, ~runs, grid.axes.plain[types], *limit_use, *domains, *low_rates, low_fee]
         )
         # A launch that a commitment may pay for could cost nothing, so its list price does not rule it out.
         kept = set(np.flatnonzero(useful & (in_pool | discounts.contested)[candidates]).tolist())

@@ -11,9 +11,11 @@ from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
 from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.consolidation.ending import Ending
+from zonal_ri.consolidation.headroom import find_headroom
 from zonal_ri.consolidation.markups import markup
 from zonal_ri.consolidation.plan import Settings
-from zonal_ri.consolidation.search.arrays import Floats, Ints
+from zonal_ri.consolidation.reservations import left_to_karpenter
+from zonal_ri.consolidation.search.arrays import Floats, Ints, resource_matrix
 from zonal_ri.consolidation.search.attachments import Attachments
 from zonal_ri.consolidation.search.balance import Balance
 from zonal_ri.consolidation.search.conflicts import ConflictKeys
@@ -91,6 +93,14 @@ def build_problem(
 
     blockers = find_blockers(cluster, now, unattended=settings.unattended)
     left_alone = _left_alone(cluster, {**(staying or {}), **blockers.nodes}, bill, supply)
+    if not for_karpenter:
+        empty = supply.commitments.empty_reservation_slots if supply.commitments else {}
+        movable = [node for node in nodes if node.nodepool and node.name not in left_alone]
+        left_alone |= left_to_karpenter(cluster, launches, movable, bill, empty)
+    headroom = find_headroom(cluster, left_alone)
+    left_alone = {
+        name: why for name, why in headroom.reasons.items() if cluster.nodes[name].nodepool
+    } | left_alone
     candidates = [host for host, node in enumerate(nodes) if node.nodepool and node.name not in left_alone]
 
     keys = ConflictKeys(cluster)
@@ -124,6 +134,10 @@ def build_problem(
         settings=settings,
     ).find()
     hosts = build_hosts(cluster, options, groups, keys, attachments)
+    if headroom.kept:
+        hosts.room[: len(nodes)] -= resource_matrix(
+            (headroom.kept[node.name] for node in nodes), groups.resources
+        )
     if not for_karpenter:
         hosts.allowed[[instance in ending for instance in hosts.billed_as]] = False
     markups = map(partial(markup, launches, bill), hosts.nodepools, hosts.billed_as)
@@ -173,8 +187,11 @@ def _left_alone(cluster: Cluster, blockers: Mapping[str, str], bill: Bill, suppl
 
 
 def _why_saving_is_unknown(cluster: Cluster, node: Node, bill: Bill, supply: Supply) -> str | None:
-    if bill.list_price(node_billed_as(cluster, node)) is None:
+    instance = node_billed_as(cluster, node)
+    if bill.list_price(instance) is None or bill.fee(instance) is None:
         return "its price is unknown"
+    if node.zone in cluster.manifests.shifted_zones:
+        return "its zone is under a zonal shift, during which Karpenter terminates nothing there"
     if node.capacity_type != ON_DEMAND:
         return None
     key = cluster.billing(node)

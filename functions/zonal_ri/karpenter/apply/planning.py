@@ -171,7 +171,8 @@ def _is_discounted(launch: Launch, view: View) -> bool:
     """Whether an RI or an EC2 Instance plan pays for it, which Karpenter cannot see."""
     if launch.pool_id:
         return True
-    return launch.hourly_cost == 0 and view.bill.is_discountable(shape_of(launch, view).billed_as)
+    instance = shape_of(launch, view).billed_as
+    return launch.hourly_cost == view.bill.fee(instance) and view.bill.is_discountable(instance)
 
 
 def _places(move: Move, planned_on: Cluster, cluster: Cluster) -> dict[str, str]:

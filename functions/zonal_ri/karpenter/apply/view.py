@@ -127,7 +127,7 @@ class Viewer:
             supply=supply,
             now=self._session.clock(),
         )
-        running = Counter(_instances(view.cluster))
+        running = Counter(instance.to_ec2 for instance in _instances(view.cluster))
         pools = [self._caught_up(pool, running[BilledAs.in_pool(pool)]) for pool in supply.snapshot.offerings]
         snapshot = replace(supply.snapshot, offerings=tuple(self._within_reach(pool, view) for pool in pools))
         unavailable = supply.unavailable | self._sold_out
