@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from unittest.mock import patch
 
 import pytest
 
@@ -33,6 +34,10 @@ class Report(reported.Case):
 
     def plan(self, pools=()):
         return consolidate(Cluster.parse(self), catalog(), pools, now=reported.NOW)
+
+    def render(self, *pools):
+        with patch.object(reported, "catalog", catalog):
+            return super().render(*pools)
 
     def offerings(self, *pools):
         """The type and zone of each launch that `consolidate` would make."""

@@ -147,6 +147,23 @@ def test_a_group_that_is_no_cluster_group_launches_in_any_zone(shown):
     assert ("m6a.xlarge", B) in case.offerings(free_slots("m6a.xlarge", zone=B))
 
 
+def test_no_nodepool_is_opened_outside_a_cluster_groups_zone():
+    case = Report("placement-group-in-one-zone")
+    pools = (free_slots("m6a.xlarge"), free_slots("m6a.xlarge", zone=B))
+    nodepools, notes = case.render(*pools)
+    assert [each["metadata"]["annotations"]["zonal-ri/pool"] for each in nodepools] == [pools[0].pool_id]
+    assert "cannot span zones" in notes
+
+    # Live, it is the NodeClaims that show the members.
+    for node in case.all("Node"):
+        launched = {"status": {"providerID": node["spec"]["providerID"]}, "metadata": node["metadata"]}
+        case.append(node_claim("") | launched)
+    case.drop("Node")
+    assert case.render(*pools)[0] == nodepools
+    case.one("EC2NodeClass")["metadata"]["annotations"] = {STRATEGY: "spread"}
+    assert len(case.render(*pools)[0]) == 2
+
+
 def test_a_cluster_group_takes_no_burstable_type():
     case = Report("placement-group-in-one-zone")
     case.allow_types("c5a.xlarge", "m6a.xlarge", "t3.xlarge")

@@ -64,10 +64,14 @@ def test_an_ami_can_require_more_than_an_architecture(operator, launched):
     assert with_amis("running-gpu-jobs", [ami, ARM64]).launches() == launched
 
 
-@pytest.mark.parametrize("name", ["auto-mode-compute-type", "nodeclass-label", "pod-eni-no-launch"])
-def test_the_reported_merge_is_found(name):
+@pytest.mark.parametrize(
+    ("name", "fees_saved"),
+    [("auto-mode-compute-type", 0.016224), ("nodeclass-label", 0), ("pod-eni-no-launch", 0)],
+)
+def test_the_reported_merge_is_found(name, fees_saved):
     (move,) = Case(name).plan().moves
-    assert ([new.instance_type for new in move.launch], move.hourly_saving) == (["m6a.xlarge"], 0.1352)
+    assert [new.instance_type for new in move.launch] == ["m6a.xlarge"]
+    assert move.hourly_saving == pytest.approx(0.1352 + fees_saved)
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ class Instance:
     cluster: str | None
     nodepool: str | None
     capacity_reservation: str | None
+    auto_mode: bool = False  # EKS Auto Mode manages it, for a fee
     problem: str | None = None  # what is wrong with EC2's record of it
 
     @property

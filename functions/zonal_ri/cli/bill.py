@@ -7,6 +7,7 @@ from zonal_ri.cli.options import At, Files, Format, Output, Region
 from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, say_wrapped, warn
 from zonal_ri.cli.tables import print_table
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
+from zonal_ri.pricing.auto_mode import fees_of
 from zonal_ri.pricing.statement import Statement, Use
 
 
@@ -30,6 +31,7 @@ def bill(
     idle_costs = [use.idle_hourly_cost for use in uses if use.idle_hourly_cost is not None]
     all_known = len(idle_costs) == len(uses) and not statement.unread
     idle_cost = round(sum(idle_costs), 8)
+    fees = fees_of(organization, commitments.account)
     if output is Format.JSON:
         print_json(
             {
@@ -38,6 +40,7 @@ def bill(
                 "on_demand_hourly_cost_at_least": statement.on_demand_at_least,
                 "on_demand_hourly_cost_if_compute_plans_are_full": statement.if_compute_plans_are_full,
                 "organization_on_demand_hourly_cost": whole.on_demand_hourly_cost,
+                "auto_mode_hourly_fee": fees,
                 "idle_hourly_cost": idle_cost if all_known else None,
                 "why_unknown": statement.why_unknown,
                 "warnings": list(statement.missing_rates.values()),
@@ -56,6 +59,8 @@ def bill(
     elif not statement.unread:
         say("No commitment is in force.")
     _print_on_demand(statement)
+    if fees != 0:
+        say(f"Auto Mode: {'unknown fees' if fees is None else per_hour_and_month(fees)}, besides")
     if (total := whole.on_demand_hourly_cost) and total != statement.on_demand_hourly_cost:
         say_wrapped(f"The whole Organization pays {per_hour_and_month(total)}.")
     for line in statement.missing_rates.values():

@@ -276,6 +276,7 @@ def _instance(record: _Instance, problem: str | None) -> Instance:
         cluster=_at_most(100, tags.get("eks:eks-cluster-name") or _tagged_cluster(tags)),
         nodepool=_at_most(63, tags.get("karpenter.sh/nodepool") or tags.get("eks:kubernetes-node-pool-name")),
         capacity_reservation=record.capacity_reservation_id,
+        auto_mode="eks:kubernetes-node-pool-name" in tags,
         problem=problem,
     )
 

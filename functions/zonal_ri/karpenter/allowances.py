@@ -40,6 +40,9 @@ class AllowanceCaps:
         paired = {} if self._known.why_allowances_are_held else pairing.allowance_pairs
         for name, pair in paired.items():
             cap = self._cap(name, pair)
+            if pair.why_too_dear:
+                notes.append(held(name, pair.why_too_dear))
+                cap = min(cap, self._running[name] * ONE)
             # A large Organization has many full commitments, which would only clutter the cluster.
             if cap or name in self._existing:
                 nodepool = generated.capped(pair.nodepool, cap)

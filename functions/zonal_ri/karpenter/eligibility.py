@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
 from zonal_ri.accounting.pools import ON_DEMAND, is_local
 from zonal_ri.catalog.hardware import Hardware
-from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ENABLED, sorts_after
+from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ALLOW_HIGH_FEES, ENABLED, sorts_after
 from zonal_ri.karpenter.shunning import why_shunned
 from zonal_ri.kube.labels import CAPACITY_TYPE, NODEPOOL
 from zonal_ri.kube.nodepools import NodeOverlay, NodePool
@@ -15,6 +17,7 @@ from zonal_ri.kube.schema import Taint
 from zonal_ri.launches.axes import CAPACITY_TYPES
 from zonal_ri.launches.fit import has_plain_type, keeps_to_plain_types, why_not_in_pool
 from zonal_ri.launches.model import LaunchModel
+from zonal_ri.launches.reservations import reserved_launches
 from zonal_ri.launches.template import NodeTemplate
 from zonal_ri.pricing.spare import Allowance
 
@@ -84,6 +87,32 @@ class Eligibility:
         allowed = NodeTemplate.of(self._launches, original).allowed
         zones = enumerate(self._launches.axes.zones)
         return [zone for position, zone in zones if is_local(zone) and allowed[:, position].any()]
+
+    def why_too_dear(self, original: NodePool, instance_types: Sequence[str]) -> str | None:
+        """In Auto Mode a slot costs its fee, and the smallest pod could be the only one to land in it."""
+        template = NodeTemplate.of(self._launches, original)
+        grid = template.grid
+        if not grid.node_class.auto_mode or original.metadata.annotations.get(ALLOW_HIGH_FEES) == "true":
+            return None
+        costs = (grid.prices + grid.fees)[template.allowed & grid.for_sale]
+        fees = grid.fees[[grid.axes.type_index[name] for name in instance_types]]
+        if not len(costs) or (fees <= costs.min()).any():
+            return None
+        fee = "unknown" if np.isnan(fees).all() else f"${np.nanmin(fees):.4f} an hour"
+        return (
+            f"Auto Mode's fee for the slot is {fee}, and {original.name} can launch a whole node for "
+            f'${costs.min():.4f}: if its work fills such a node, annotate it {ALLOW_HIGH_FEES}: "true"'
+        )
+
+    def has_reservation_in(self, original: NodePool, pool: Offering) -> bool:
+        """Whether the original could launch into a Capacity Reservation that the pool's RIs would cover."""
+        node_class = self._launches.manifests.class_of(original)
+        if not (node_class and node_class.reservations):
+            return False
+        grid = self._launches.grid_of(original)
+        cell = grid.axes.cell(pool.instance_type, pool.zone)
+        launches = reserved_launches(grid, original.requirements, {})
+        return any(launch.cell == cell and not launch.is_block for launch in launches)
 
     def allowance_weight(self, original: NodePool) -> int:
         """No higher than any pool's."""

@@ -15,12 +15,14 @@ from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, spell
 from zonal_ri.kube.schema import Object
 from zonal_ri.kube.shared_budgets import ORIGINAL as ORIGINAL
+from zonal_ri.launches.reservations import RESERVED
 from zonal_ri.pricing.spare import Allowance, is_allowance
 
 Manifest = dict[str, Any]
 
 ENABLED = "zonal-ri/enabled"
 ALLOW_ACCELERATED = "zonal-ri/allow-accelerated"
+ALLOW_HIGH_FEES = "zonal-ri/allow-high-fees"
 GENERATED = "zonal-ri/generated"
 POOL = "zonal-ri/pool"
 # When a retired NodePool's cap went to 0. It is on the object, so that the wait outlasts a restart.
@@ -84,9 +86,15 @@ def _as_name(text: str) -> str:
     return re.sub(r"[^a-z0-9]", "-", text.lower())
 
 
-def from_original(name: str, original: NodePool, pool: Offering, weight: int) -> Manifest:
-    """A copy of the original that can launch only into the pool. `capped` adds its CPU limit."""
+def from_original(name: str, original: NodePool, pool: Offering, weight: int, *, reserved: bool) -> Manifest:
+    """A copy of the original that can launch only into the pool. `capped` adds its CPU limit.
+
+    `reserved` lets it use a Capacity Reservation of that type and zone. The RI then pays for the instance,
+    where otherwise the empty reservation would be billed beside it.
+    """
     pins = {labels.INSTANCE_TYPE: [pool.instance_type], labels.ZONE: [pool.zone]}
+    if reserved:
+        pins[labels.CAPACITY_TYPE] = [ON_DEMAND, RESERVED]
     return _nodepool(name, original.name, pool.pool_id, _narrowed(original, pins, pool.tenancy, weight))
 
 
@@ -108,7 +116,8 @@ def keep_out_of(local_zones: Sequence[str], spec: Manifest) -> None:
 def _narrowed(original: NodePool, pins: dict[str, list[str]], tenancy: str, weight: int) -> Manifest:
     spec = _without_nulls(original.raw_spec)
     node = spec["template"]["spec"]
-    pins = pins | {labels.CAPACITY_TYPE: [ON_DEMAND]}
+    pins = dict(pins)
+    pins.setdefault(labels.CAPACITY_TYPE, [ON_DEMAND])
     auto_mode = node.get("nodeClassRef", {}).get("kind") == "NodeClass"
     if not auto_mode:
         pins[labels.TENANCY] = [tenancy]
@@ -154,6 +163,9 @@ def following(existing: NodePool, original: NodePool) -> Manifest:
         pinned = existing.requirements.get(labels.INSTANCE_TYPE)
         types = sorted(pinned.only or ()) if pinned else []
         pins = {labels.INSTANCE_TYPE: [each for each in types if name in (each, each.partition(".")[0])]}
+    capacity_types = existing.requirements.get(labels.CAPACITY_TYPE)
+    if capacity_types and capacity_types.only == {ON_DEMAND, RESERVED}:  # or its reserved nodes would drift
+        pins[labels.CAPACITY_TYPE] = [ON_DEMAND, RESERVED]
     spec = _narrowed(original, pins, tenancy, existing.spec.weight)
     if zones := existing.requirements.get(labels.ZONE):
         local_zones = sorted(filter(is_local, zones.never))

@@ -1,6 +1,7 @@
 """The objects that decide our NodePools. One that cannot be read is set aside, and the rest go on."""
 
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
@@ -8,12 +9,14 @@ from typing import Any, Self, TypeVar
 from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
 from zonal_ri.inventory.validation import Document, validated
-from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, was_generated
+from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ALLOW_HIGH_FEES, was_generated
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.node_classes import NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
+from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.pods import DaemonSet, Pod
 from zonal_ri.kube.schema import Object
+from zonal_ri.kube.zonal_shifts import shifted_zones
 
 MODELS: dict[str, type[Object]] = {
     "DaemonSet": DaemonSet,
@@ -63,6 +66,9 @@ class Objects:
     overlays: tuple[NodeOverlay, ...]
     daemonsets: tuple[DaemonSet, ...]
     unreadable: tuple[Unreadable, ...]
+    # Only files give these. Live, the NodeClaims show a placement group's members.
+    nodes: tuple[Node, ...] = ()
+    shifted_zones: frozenset[str] = frozenset()
     pods: tuple[Pod, ...] = ()  # only those that shun a NodePool by name, and only from files
 
     @classmethod
@@ -94,7 +100,11 @@ class Objects:
 
         for kind in MODELS:
             exports.parse(kind, add)
-        return replace(cls.of(found.values()), pods=tuple(exports.parse("Pod", _if_it_shuns_a_nodepool)))
+        nodes = tuple(exports.parse("Node", _if_readable))
+        pods = tuple(exports.parse("Pod", _if_it_shuns_a_nodepool))
+        return replace(
+            cls.of(found.values()), pods=pods, nodes=nodes, shifted_zones=shifted_zones(nodes, exports)
+        )
 
     @cached_property
     def manifests(self) -> Manifests:
@@ -103,6 +113,8 @@ class Objects:
             nodepools={nodepool.name: nodepool for nodepool in self.originals + self.generated},
             node_classes={(given.kind, given.name): given.resolve() for given in self.node_classes},
             overlays=self.overlays,
+            nodes=self.nodes,
+            shifted_zones=self.shifted_zones,
         )
 
 
@@ -114,6 +126,11 @@ def _if_it_shuns_a_nodepool(document: Document) -> list[Pod]:
     return [pod] if pod.spec.shunned_nodepools else []
 
 
+def _if_readable(document: Document) -> Iterator[Node]:
+    with suppress(InputError):
+        yield validated(Node, document, "Node")
+
+
 def _only(model: type[Kind], objects: Iterable[Object]) -> tuple[Kind, ...]:
     return tuple(each for each in objects if isinstance(each, model))
 
@@ -122,9 +139,10 @@ def _check_annotations(parsed: Object) -> None:
     """The API server does not check ours, and a typing error must not be taken for a change of mind."""
     if isinstance(parsed, NodeClassObject):
         parsed.resolve()
-    allowed = parsed.metadata.annotations.get(ALLOW_ACCELERATED, "false")
-    if isinstance(parsed, NodePool) and allowed not in ("true", "false"):
-        raise InputError(f'NodePool {parsed.name}: {ALLOW_ACCELERATED} is {allowed!r}, not "true" or "false"')
+    for key in (ALLOW_ACCELERATED, ALLOW_HIGH_FEES):
+        allowed = parsed.metadata.annotations.get(key, "false")
+        if isinstance(parsed, NodePool) and allowed not in ("true", "false"):
+            raise InputError(f'NodePool {parsed.name}: {key} is {allowed!r}, not "true" or "false"')
 
 
 def _outline(document: Document) -> Object:

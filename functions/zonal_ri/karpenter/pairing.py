@@ -23,6 +23,7 @@ from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.launches.fences import POOLS, why_closed_to
 from zonal_ri.launches.model import LaunchModel
+from zonal_ri.launches.template import why_not_ready
 from zonal_ri.pricing.spare import Allowance
 
 
@@ -32,6 +33,7 @@ class Pair:
     pool_id: str
     hardware: Hardware
     nodepool: Manifest  # the generated one, before its CPU limit is set
+    why_too_dear: str | None  # prices change, so this holds the NodePool and does not retire it
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,7 @@ class AllowancePair:
     original: NodePool
     allowance: Allowance
     nodepool: Manifest
+    why_too_dear: str | None
 
 
 @dataclass
@@ -55,7 +58,9 @@ class Pairing:
 def users_objects(objects: Objects) -> Objects:
     """All that a pairing depends on, besides the catalog and which pools there are."""
     overlays = tuple(overlay for overlay in objects.overlays if not is_ours(overlay))
-    return replace(objects, generated=(), node_claims=(), overlays=overlays)
+    return replace(
+        objects, generated=(), node_claims=(), nodes=(), shifted_zones=frozenset(), overlays=overlays
+    )
 
 
 class Matchmaker:
@@ -136,7 +141,8 @@ class Matchmaker:
             pairing.conflicts.append(name)
             return f"a NodePool that is not ours has the name {name}"
         nodepool = self._nodepool(name, original, pool, hardware)
-        pairing.pairs[name] = Pair(original, pool.pool_id, hardware, nodepool)
+        too_dear = self._rules.why_too_dear(original, [hardware.name])
+        pairing.pairs[name] = Pair(original, pool.pool_id, hardware, nodepool, too_dear)
         pairing.notes += self._warnings(name, pairing.pairs[name])
         return None
 
@@ -168,14 +174,19 @@ class Matchmaker:
             nodepool = generated.for_allowance(name, original, allowance, instance_types, weight)
             generated.keep_out_of(self._rules.local_zones_of(original), nodepool["spec"])
             nodepool = protection.noting_users_budget(nodepool, original)
-            pairing.allowance_pairs[name] = AllowancePair(original, allowance, nodepool)
+            too_dear = self._rules.why_too_dear(original, instance_types)
+            pairing.allowance_pairs[name] = AllowancePair(original, allowance, nodepool, too_dear)
 
     def _nodepool(self, name: str, original: NodePool, pool: Offering, hardware: Hardware) -> Manifest:
-        nodepool = generated.from_original(name, original, pool, self._rules.weight(original, hardware))
+        weight = self._rules.weight(original, hardware)
+        reserved = self._rules.has_reservation_in(original, pool)
+        nodepool = generated.from_original(name, original, pool, weight, reserved=reserved)
         return protection.noting_users_budget(nodepool, original)
 
     def _warnings(self, name: str, pair: Pair) -> Iterator[str]:
         original = pair.original
+        if reason := why_not_ready(original, self._objects.manifests.class_of(original)):
+            yield Note(f"{name} may not launch for now: {reason}", "generated NodePools are not Ready")
         if resource := self._rules.limit_below_one_node(original, pair.hardware):
             line = f"{name} cannot launch: {original.name}'s limit on {resource} is below one node"
             yield Note(line, "generated NodePools cannot launch")

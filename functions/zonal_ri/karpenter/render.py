@@ -29,6 +29,8 @@ from zonal_ri.karpenter.protection import protected, unprotected, up_to_date
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, ONE
 from zonal_ri.kube.shared_budgets import ORIGINAL
+from zonal_ri.launches.model import DEFAULT_CLASS
+from zonal_ri.launches.obstacles import Obstacles
 from zonal_ri.pricing.spare import is_allowance
 
 _HEAVIEST_OVERLAY = 10_000
@@ -79,6 +81,7 @@ class Renderer:
         self._staying = Counter(claim.nodepool for claim in claims if not claim.metadata.deletion_timestamp)
         self._draining = Counter(claim.nodepool for claim in claims if claim.metadata.deletion_timestamp)
         self._being_replaced = Counter(claim.nodepool for claim in claims if claim.being_replaced)
+        self._obstacles = Obstacles(inputs.objects.manifests, inputs.catalog)
         # Two overlays of one weight conflict, and Karpenter might drop the user's.
         taken = {overlay.spec.weight for overlay in inputs.objects.overlays if not is_ours(overlay)}
         self._overlay_weight = next(w for w in range(_HEAVIEST_OVERLAY, 0, -1) if w not in taken)
@@ -91,7 +94,11 @@ class Renderer:
         for name in pairing.conflicts:
             wanted.conflicts[name] = f"NodePool {name} has the name that one of ours needs: rename it"
         for name, pair in pairing.pairs.items():
-            self._add(wanted, self._for_pair(name, pair, wanted.notes), pair.hardware)
+            if (closed := self._why_closed(pair)) and not self._is_in_use(name, pair):
+                line = f"{pair.pool_id} is held back from NodePool {pair.original.name}: {closed}"
+                wanted.notes.append(Note(line, "pairs of NodePool and pool are held back"))
+            else:
+                self._add(wanted, self._for_pair(name, pair, wanted.notes), pair.hardware)
         allowances = AllowanceCaps(objects, self._inputs.catalog, self._inputs.known)
         for nodepool in allowances.wanted(pairing, wanted.notes):
             wanted.nodepools[nodepool["metadata"]["name"]] = nodepool
@@ -99,7 +106,10 @@ class Renderer:
             if name not in pairing.pairs and (doubt := self._why_not_retire(existing, pairing)):
                 self._add(wanted, self._held(existing), self._hardware(existing))
                 wanted.notes.append(held(name, doubt))
-        if self._inputs.overlays and pairing.pairs.keys() - wanted.overlays.keys():
+        if (
+            self._inputs.overlays
+            and (pairing.pairs.keys() & wanted.nodepools.keys()) - wanted.overlays.keys()
+        ):
             wanted.notes.append("no overlay is made while another account may be using the idle slots")
         return retire_the_rest(objects, wanted)
 
@@ -136,7 +146,7 @@ class Renderer:
         ceiling = pair.original.spec.limits.get(CPU, float("inf"))
         cluster = self._inputs.cluster
 
-        doubt = None
+        doubt = self._why_closed(pair)
         if pool.stale:
             doubt = "the count is stale"
         elif pool.withheld:
@@ -161,6 +171,17 @@ class Renderer:
         too_many = nodes * per_node > min(slots_soon * per_node, ceiling)
         nodepool = generated.capped(pair.nodepool, cap)
         return unprotected(nodepool) if too_many else protected(nodepool)
+
+    def _why_closed(self, pair: Pair) -> str | None:
+        """Why no more should be launched there for now, though its nodes may stay."""
+        node_class = self._inputs.objects.manifests.class_of(pair.original) or DEFAULT_CLASS
+        return pair.why_too_dear or self._obstacles.in_zone(node_class, self._pools[pair.pool_id].zone)
+
+    def _is_in_use(self, name: str, pair: Pair) -> bool:
+        has_nodes = (
+            self._staying[name] or self._draining[name] or self._tagged(name, self._pools[pair.pool_id])
+        )
+        return name in self._existing or bool(has_nodes)
 
     def _doubts_about_the_name(self, pairing: Pairing) -> Iterator[str]:
         """Under a mistyped name, the cluster's own instances would be taken for another cluster's."""
