@@ -162,5 +162,5 @@ class Editor:
 
 
 def _an_hour_ahead(item, *names):
-    """As a writer of the first release leaves them, if its clock is an hour fast."""
+    """As a writer that trusts its own clock leaves them, if its clock is an hour fast."""
     return {name: n(number(item, name) + HOUR) for name in names}

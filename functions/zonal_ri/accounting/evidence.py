@@ -21,7 +21,7 @@ SLOWEST_WRITER = 180_000
 
 
 class Entry(NamedTuple):
-    """Stored by position. The first release refuses a longer row, so a new field needs another attribute."""
+    """Stored by position, so a new field goes last."""
 
     holds: bool = False  # the conclusion: it takes a slot
     filling: bool = False  # what the newest reading showed

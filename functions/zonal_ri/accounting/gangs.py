@@ -1,7 +1,7 @@
 """A gang: one claim on several slots, stored as one ordinary claim for each.
 
-The first release counts a pool's claims, and ends every claim whose token it sees on an instance. So a gang's
-members count against it like any others, and none has the token that the instances are tagged with:
+In format 1, each claim holds one slot, and ends when its token is seen on an instance. So a gang's
+members count against the pool like any others, and none has the token that the instances are tagged with:
 
     train-42      gang3-TOKEN.3     the leader, which stays until the last instance is counted
     gang3-TOKEN.2 gang3-TOKEN.2

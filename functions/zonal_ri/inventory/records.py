@@ -18,8 +18,6 @@ from zonal_ri.accounting.times import EPOCH
 from zonal_ri.errors import InputError
 from zonal_ri.inventory.validation import Document, Record, Time, salvaged, validated
 
-__all__ = ["Document", "Record", "Time", "validated"]
-
 MAX_COUNT = 1_000_000
 MAX_DOLLARS = 1e9
 YEARS = range(1970, 2200)

@@ -14,7 +14,7 @@ from zonal_ri.kube import labels
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, spell
 from zonal_ri.kube.schema import Object
-from zonal_ri.kube.shared_budgets import ORIGINAL as ORIGINAL
+from zonal_ri.kube.shared_budgets import ORIGINAL
 from zonal_ri.launches.reservations import RESERVED
 from zonal_ri.pricing.spare import Allowance, is_allowance
 
