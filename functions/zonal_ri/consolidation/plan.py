@@ -61,7 +61,7 @@ class Overrun:
 class Risk:
     """What a move could cost besides money. It breaks no rule, so the user decides."""
 
-    kind: str  # job-restart, replicas-together or slow-drain
+    kind: str  # job-restart, group-restart, replicas-together or slow-drain
     name: str  # "namespace/name" of the Job, the workload or the PodDisruptionBudget
     detail: str  # a sentence that can be shown alone
 
