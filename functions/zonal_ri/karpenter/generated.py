@@ -164,7 +164,8 @@ def following(existing: NodePool, original: NodePool) -> Manifest:
         types = sorted(pinned.only or ()) if pinned else []
         pins = {labels.INSTANCE_TYPE: [each for each in types if name in (each, each.partition(".")[0])]}
     capacity_types = existing.requirements.get(labels.CAPACITY_TYPE)
-    if capacity_types and capacity_types.only == {ON_DEMAND, RESERVED}:  # or its reserved nodes would drift
+    if capacity_types and capacity_types.only == frozenset({ON_DEMAND, RESERVED}):
+        # Otherwise its nodes in a Capacity Reservation would drift.
         pins[labels.CAPACITY_TYPE] = [ON_DEMAND, RESERVED]
     spec = _narrowed(original, pins, tenancy, existing.spec.weight)
     if zones := existing.requirements.get(labels.ZONE):

@@ -123,12 +123,12 @@ class Batch:
             without_ris = (before if self._whole_assigner else before.holding_slots_for([])).after(fallbacks)
             cost_without_ris = total_of(without_ris.excess_over(before), reserved_cost)
             saving = without_ris.excess_over(with_ris)
-        costs = [total_of(cost, reserved_cost) for cost in with_ris.excesses_over(before) or [None]]
+        costs = [total_of(cost, reserved_cost) for cost in with_ris.excesses_over(before) or ()]
         plan = Plan(
             placements=tuple(placements[each.name] for each in self.choices if each.name in placements),
             unplaced=tuple(unplaced),
             skipped=tuple(self._skipped),
-            hourly_cost=_rounded(costs[0]),
+            hourly_cost=_rounded(costs[0]) if costs else None,
             hourly_cost_without_ris=_rounded(cost_without_ris),
             hourly_saving=_rounded(saving),
             warnings=(*self._launches.warnings, *before.warnings, *_unpriced_warnings(with_ris)),

@@ -165,7 +165,8 @@ class Chooser:
             return choices
         worth_it = choices.fees <= price + fee
         reason = f"Auto Mode's fee for it may be more than all that {choices.fallback.instance_type} costs"
-        dear = {self._pools[each].pool_id: reason for each in np.flatnonzero(choices.pools & ~worth_it)}
+        positions = np.flatnonzero(choices.pools & ~worth_it).tolist()
+        dear = {self._pools[position].pool_id: reason for position in positions}
         return replace(choices, pools=choices.pools & worth_it, fenced={**choices.fenced, **dear})
 
     def _find_fees(self, grid: Grid) -> Prices | None:
