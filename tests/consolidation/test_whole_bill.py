@@ -2,8 +2,9 @@
 
 import random
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
-from itertools import count, product
+from itertools import chain, count, product
 
 import pytest
 
@@ -12,7 +13,7 @@ from tests.consolidation.test_consolidation_optimum import fits, partitions, ran
 from tests.objects import PRICES, catalog
 from tests.pricing.markets import TYPES, Market
 from tests.world import A
-from zonal_ri.consolidation import Settings
+from zonal_ri.consolidation import Cluster, Settings
 from zonal_ri.consolidation.planner import make_plan
 from zonal_ri.documents import exports
 from zonal_ri.ledger.supply import require_supply
@@ -26,9 +27,14 @@ def loaded():
     return Catalog.from_exports(exports.of(catalog({kind: PRICES[kind] for kind in TYPES}, zones=[A])))
 
 
-def planned(loaded, seed, size, settings, tick=0.0):
+def planned(loaded, seed, size, settings, tick=0.0, *, auto_mode=False):
     rng = random.Random(seed)
     nodes, _, cluster, _ = random_cluster(rng, size)
+    if auto_mode:
+        documents = deepcopy(cluster.documents)
+        for nodepool in documents["NodePool"]:
+            nodepool["spec"]["template"]["spec"]["nodeClassRef"]["kind"] = "NodeClass"
+        cluster = Cluster.parse(chain.from_iterable(documents.values()))
     market = Market.random(rng)
     fleet = [(kind, A) for kind, _ in nodes]
     supply = replace(require_supply(market.pools(fleet)), commitments=market.commitments(fleet))
@@ -63,7 +69,7 @@ def test_every_move_saves_the_difference_of_two_bills_and_saves_at_both_ends(loa
     assert seen["with two ends"] > 10
 
 
-def best_saving(nodes, market):
+def best_saving(nodes, market, fee_share):
     """Over every grouping of the pods, among the fleets that save at both ends."""
     fleets = {
         tuple(sorted(kinds))
@@ -74,13 +80,16 @@ def best_saving(nodes, market):
     best = 0
     for kinds in fleets:
         after = market.bills([(kind, A) for kind in kinds])
-        savings = [old - new for old, new in zip(before, after, strict=True)]
+        fees_saved = fee_share * (sum(PRICES[kind] for kind, _ in nodes) - sum(map(PRICES.get, kinds)))
+        savings = [old - new + fees_saved for old, new in zip(before, after, strict=True)]
         if min(savings) > 2e-6:
             best = max(best, savings[0])
     return best
 
 
-def test_small_plans_match_brute_force(loaded):
-    for seed in range(25):
-        nodes, market, plan = planned(loaded, seed, 3, Settings(max_nodes=None))
-        assert plan.hourly_saving == pytest.approx(best_saving(nodes, market), abs=CENT_OF_A_CENT), seed
+@pytest.mark.parametrize(("fee_share", "seeds"), [(0, 25), (0.12, 15)])
+def test_small_plans_match_brute_force(loaded, fee_share, seeds):
+    for seed in range(seeds):
+        nodes, market, plan = planned(loaded, seed, 3, Settings(max_nodes=None), auto_mode=bool(fee_share))
+        best = best_saving(nodes, market, fee_share)
+        assert plan.hourly_saving == pytest.approx(best, abs=CENT_OF_A_CENT), seed
