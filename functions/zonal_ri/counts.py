@@ -25,9 +25,7 @@ class Counts:
     @cached_property
     def holdings(self) -> list[Holding]:
         return [
-            Holding(
-                pool=pool, account=account, lent=self._lent(account, key, pool), expiring=census.expiring(key)
-            )
+            Holding(pool=pool, account=account, lent=self._lent(account, key, pool))
             for account, census in self.censuses
             for key, pool in zip(census.pools, census.snapshot().offerings, strict=True)
         ]

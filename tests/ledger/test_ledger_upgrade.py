@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from contextlib import contextmanager
+from datetime import timedelta
 
 from tests.damage import EVIDENCE, HEADER, HOUR, OTHER, PUBLIC, Account, packed
 from tests.released import released_tree
@@ -106,11 +107,11 @@ def test_an_upgrade_old_schedulers_and_a_rollback(world):
         tags = old(f"ledger.claim({POOL!r}, 'before').tags")
         old(f"ledger.mark_unavailable({G5!r}, {A!r}, 'spot')")
 
-        # The upgrade finds nothing to repair, and changes no pool.
+        # The upgrade finds nothing to repair, and changes no count.
         before = account.read(PUBLIC), account.read(EVIDENCE)
         assert (account.sweep(after=1).logged, account.damage()) == ([], ())
         assert account.read(EVIDENCE) == before[1]
-        renewed = {name: account.read(PUBLIC)[name] for name in ("observed_at", "valid_until")}
+        renewed = {name: account.read(PUBLIC)[name] for name in ("observed_at", "valid_until", "expiring")}
         assert account.read(PUBLIC) == before[0] | renewed
         assert len(account.ledger.snapshot().retired) == 1
         assert account.ledger.unavailable() == {(G5, A, "spot")}
@@ -136,6 +137,26 @@ def test_an_upgrade_old_schedulers_and_a_rollback(world):
         assert old("sweep.handle({}, runtime)") == {"pools": 2, "available": 1, "superseded": False}
     assert (account.pool().used, account.pool().claimed) == (3, 1)
     assert account.sweep(after=1).logged == []
+
+
+def test_how_many_slots_expire_is_unknown_once_a_rolled_back_release_has_seen_other_ris(world):
+    account = Account(world)
+    first = account.ec2.buy(G5, A, 1, term=timedelta(days=2))
+    account.ec2.buy(G5, A, 9, term=timedelta(days=30))
+    account.sweep()
+    with released(account) as old:
+
+        def expiring_after_its_sweep():
+            account.clock.advance(1)
+            old("sweep.handle({}, runtime)")
+            return account.pool().expiring
+
+        assert expiring_after_its_sweep() == 1
+        account.ec2.buy(G5, A, 1, term=timedelta(days=2, hours=1))
+        assert expiring_after_its_sweep() is None
+        account.ec2.ris.change(first, State="retired")
+        assert expiring_after_its_sweep() is None
+    assert (account.sweep(after=1).logged, account.pool().expiring) == ([], 1)
 
 
 def test_what_a_later_release_adds_is_ignored_and_kept():

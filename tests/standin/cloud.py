@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from zonal_ri.accounting.offerings import Snapshot, offer, usage_of
 from zonal_ri.accounting.platforms import LINUX
-from zonal_ri.accounting.pools import ON_DEMAND, Pool, PoolKey
+from zonal_ri.accounting.pools import EXPIRY_WINDOW, ON_DEMAND, Pool, PoolKey
 from zonal_ri.kube.labels import NODEPOOL
 
 _SWEEP = timedelta(minutes=1)
@@ -102,11 +102,14 @@ class Cloud:
 
     def _offering(self, instance_type, zone, now):
         active = [each for each in self._active() if (each.instance_type, each.zone) == (instance_type, zone)]
+        next_expiry = min((each.end for each in active if each.end), default=None)
+        ending = [each for each in active if each.end and each.end - next_expiry <= EXPIRY_WINDOW]
         pool = Pool(
             PoolKey(zone, instance_type, LINUX, "default"),
             zone_id=self._catalog.zone_ids.get(zone),
             reserved=sum(each.slots for each in active),
-            next_expiry=min((each.end for each in active if each.end), default=None),
+            next_expiry=next_expiry,
+            expiring=sum(each.slots for each in ending) or None,
         )
         owners = [
             (each.tags.get("eks:eks-cluster-name"), each.tags.get(NODEPOOL))

@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from functools import cached_property
 
 from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.offerings import Offering, Snapshot, offer, usage_of
 from zonal_ri.accounting.pools import Pool, PoolKey
-from zonal_ri.accounting.reserved import ReservedInstance, Verdict
+from zonal_ri.accounting.reserved import Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,20 +41,6 @@ class Census:
             valid_until=min(stale_at, pool.next_expiry or stale_at),
             now=self.now,
         )
-
-    def expiring(self, key: PoolKey) -> int:
-        """How many of the pool's slots end on the day of its next expiry."""
-        ris = self._counted.get(key, [])
-        first_day = min((ri.end.astimezone(UTC).date() for ri in ris), default=None)
-        return sum(ri.count for ri in ris if ri.end.astimezone(UTC).date() == first_day)
-
-    @cached_property
-    def _counted(self) -> dict[PoolKey, list[ReservedInstance]]:
-        counted = defaultdict(list)
-        for verdict in self.verdicts:
-            if verdict.key and verdict.ri.count and not verdict.reason:
-                counted[verdict.key].append(verdict.ri)
-        return dict(counted)
 
     def snapshot(self) -> Snapshot:
         unreserved = (self.offering(key) for key in sorted(self.holders.keys() - self.pools.keys()))

@@ -15,7 +15,6 @@ class Holding:
     account: str | None
     # The idle slots whose discount another account's instances take. None if an account was not read.
     lent: int | None = 0
-    expiring: int = 0  # the slots that end on the day of the pool's `next_expiry`
 
     @property
     def idle_hourly_cost(self) -> float | None:

@@ -41,6 +41,8 @@ class Offering:
     observed_at: datetime
     valid_until: datetime
     next_expiry: datetime | None
+    # The slots whose RIs end within 24 hours of `next_expiry`. None if unknown: any of them may.
+    expiring: int | None = None
     idle_hourly_cost: float | None
     usage: tuple[Usage, ...]
 
@@ -113,6 +115,7 @@ def offer(
         observed_at=observed_at,
         valid_until=valid_until,
         next_expiry=pool.next_expiry,
+        expiring=pool.expiring,
         idle_hourly_cost=None if pool.slot_cost is None else round(idle * pool.slot_cost, 6),
         usage=usage,
     )

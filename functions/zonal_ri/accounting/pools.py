@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import lru_cache
 from string import ascii_lowercase
 from typing import NamedTuple
@@ -11,6 +11,9 @@ TENANCIES = ("default", "dedicated")
 POOL_ID = re.compile(rf"[a-z0-9-]{{1,64}}/[a-z0-9.-]{{1,64}}/[a-z0-9-]{{1,64}}/({'|'.join(TENANCIES)})")
 
 ON_DEMAND, SPOT = "on-demand", "spot"
+
+# RIs that were bought together end minutes or hours apart, and count as ending together.
+EXPIRY_WINDOW = timedelta(hours=24)
 
 
 @lru_cache(maxsize=4096)
@@ -64,6 +67,7 @@ class Pool:
     reserved: int = 0
     withheld: int = 0
     next_expiry: datetime | None = None
+    expiring: int | None = None  # the slots that end within EXPIRY_WINDOW of `next_expiry`
     slot_cost: float | None = None
 
     @property

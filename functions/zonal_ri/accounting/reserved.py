@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 
 from zonal_ri.accounting.instances import UNKNOWN
 from zonal_ri.accounting.platforms import PLATFORMS
-from zonal_ri.accounting.pools import POOL_ID, TENANCIES, Pool, PoolKey
+from zonal_ri.accounting.pools import EXPIRY_WINDOW, POOL_ID, TENANCIES, Pool, PoolKey
 from zonal_ri.accounting.times import EPOCH, iso
 
 _HOUR = timedelta(hours=1)
@@ -122,12 +122,16 @@ def _pool(key: PoolKey, verdicts: list[Verdict], zone_ids: Mapping[str, str]) ->
     counted = [v.ri for v in verdicts if not v.withheld]
     reserved = sum(ri.count for ri in counted)
     costs = [ri.slot_cost * ri.count for ri in counted if ri.slot_cost is not None]
+    next_expiry = min((ri.end for ri in counted), default=None)
     return Pool(
         key=key,
         zone_id=next((v.ri.zone_id for v in verdicts if v.ri.zone_id), zone_ids.get(key.zone)),
         reserved=reserved,
         withheld=sum(v.ri.count for v in verdicts if v.withheld),
-        next_expiry=min((ri.end for ri in counted), default=None),
+        next_expiry=next_expiry,
+        expiring=sum(ri.count for ri in counted if ri.end - next_expiry <= EXPIRY_WINDOW)
+        if next_expiry
+        else None,
         slot_cost=round(sum(costs) / reserved, 8) if counted and len(costs) == len(counted) else None,
     )
 

@@ -4,6 +4,7 @@ from functools import partial
 
 from zonal_ri.accounting.census import Census
 from zonal_ri.accounting.holdings import Holding, Totals
+from zonal_ri.accounting.offerings import Offering
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_sources
 from zonal_ri.cli.options import At, Files, Format, Output, Region
@@ -58,7 +59,6 @@ def _fields(holding: Holding) -> Mapping[str, object]:
     return asdict(holding.pool) | {
         "account": holding.account,
         "lent": holding.lent,
-        "expiring": holding.expiring,
         "why_unknown": holding.why_unknown,
     }
 
@@ -81,19 +81,18 @@ def _print_pools(holdings: Sequence[Holding], *, show_lent: bool) -> None:
     for holding in holdings:
         pool = holding.pool
         cost = hourly(holding.idle_hourly_cost)
-        row = [pool.pool_id, pool.reserved, pool.used, pool.available, _expires(holding), cost]
+        row = [pool.pool_id, pool.reserved, pool.used, pool.available, _expires(pool), cost]
         if show_lent:
             row.insert(4, "?" if holding.lent is None else holding.lent)
         rows.append(row)
     _print_table(headers, rows)
 
 
-def _expires(holding: Holding) -> str | None:
-    pool = holding.pool
+def _expires(pool: Offering) -> str | None:
     if pool.next_expiry is None:
         return None
     day = pool.next_expiry.date().isoformat()
-    return day if holding.expiring == pool.reserved else f"{holding.expiring} on {day}"
+    return day if pool.expiring == pool.reserved else f"{pool.expiring} on {day}"
 
 
 def _print_totals(totals: Totals) -> None:

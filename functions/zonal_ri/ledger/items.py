@@ -34,6 +34,8 @@ SCHEDULER_SKEW = 15 * 60_000
 LONGEST_MAX_AGE = 86_400_000
 # September 2001. An earlier expiry is in seconds, or is a duration, and its launch may still be under way.
 _EARLIEST_EXPIRY = 10**12
+# The RI facts that `expiring` repeats, to show which RIs it was counted for.
+_COUNTED_FOR = ("next_expiry", "reserved")
 
 
 def pool_key(pool_id: str) -> Key:
@@ -166,8 +168,21 @@ def _facts(key: PoolKey, item: Item) -> Pool:
         reserved=fields.count(item, "reserved"),
         withheld=fields.count(item, "withheld"),
         next_expiry=None if never_expires else from_millis(fields.time(item, "next_expiry")),
+        expiring=None if never_expires else _expiring(item),
         slot_cost=None if cost is None else float(cost),
     )
+
+
+def _expiring(item: Item) -> int | None:
+    """None unless it was counted for the item's present RIs: an older release renews those and leaves it."""
+    stored = item.get("expiring")
+    if not isinstance(stored, dict) or any(stored.get(name) != item[name] for name in _COUNTED_FOR):
+        return None
+    try:
+        slots = fields.count(stored, "slots", least=1)
+    except LedgerFormatError:
+        return None
+    return slots if slots <= item["reserved"] else None
 
 
 def _usage(item: Item) -> tuple[Usage, ...]:
@@ -210,7 +225,7 @@ def encode_identity(key: PoolKey) -> Item:
 
 
 def encode_facts(pool: Pool) -> Item:
-    return {
+    facts: Item = {
         "zone_id": pool.zone_id,
         "reserved": pool.reserved,
         "withheld": pool.withheld,
@@ -218,6 +233,8 @@ def encode_facts(pool: Pool) -> Item:
         "next_expiry": pool.next_expiry and min(to_millis(pool.next_expiry), fields.LATEST_TIME),
         "slot_cost": None if pool.slot_cost is None else Decimal(str(pool.slot_cost)),
     }
+    expiring = {"slots": pool.expiring} | {name: facts[name] for name in _COUNTED_FOR}
+    return facts | {"expiring": expiring if pool.expiring else None}
 
 
 def encode_counts(evidence: Evidence, stored_usage: object) -> Item:
