@@ -7,7 +7,7 @@ from functools import cache
 from tests.world import DATA
 from zonal_ri.accounting.offerings import offer
 from zonal_ri.accounting.pools import Pool, PoolKey
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.scheduling import Catalog
 
 NOW = datetime(2026, 7, 1, tzinfo=UTC)

@@ -14,10 +14,10 @@ from zonal_ri.accounting.not_seen import Kind, NotSeen, none_seen
 from zonal_ri.accounting.organization import UNNAMED, Organization, Product
 from zonal_ri.catalog import choosing, download
 from zonal_ri.catalog.catalog import on_demand_prices
-from zonal_ri.documents import home
-from zonal_ri.documents.exports import Exports, load
-from zonal_ri.documents.folders import INSTANCES, RIS, Folders
 from zonal_ri.errors import AwsError, InputError
+from zonal_ri.inputs.documents import home
+from zonal_ri.inputs.documents.exports import Exports, load
+from zonal_ri.inputs.documents.folders import INSTANCES, RIS, Folders
 from zonal_ri.inventory import live_organization
 from zonal_ri.inventory.commitment_records import ACCOUNTS, CAPACITY_RESERVATIONS, PLANS, RATES
 from zonal_ri.inventory.live_access import Siblings

@@ -17,9 +17,9 @@ from zonal_ri.accounting.pools import PoolKey, region_of
 from zonal_ri.accounting.reserved import judge, pools_of
 from zonal_ri.catalog import choosing, download
 from zonal_ri.catalog.catalog import Catalog
-from zonal_ri.documents import exports
-from zonal_ri.documents.regions import regions_in
 from zonal_ri.errors import InputError, ZonalRiError
+from zonal_ri.inputs.documents import exports
+from zonal_ri.inputs.documents.regions import regions_in
 from zonal_ri.inventory.ec2 import Ec2
 from zonal_ri.inventory.listings import Listings
 from zonal_ri.kube.manifests import Manifests

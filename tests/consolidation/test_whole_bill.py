@@ -15,7 +15,7 @@ from tests.pricing.markets import TYPES, Market
 from tests.world import A
 from zonal_ri.consolidation import Cluster, Settings
 from zonal_ri.consolidation.planner import make_plan
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.ledger.supply import require_supply
 from zonal_ri.scheduling import Catalog
 

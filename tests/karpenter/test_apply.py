@@ -11,8 +11,8 @@ from tests.standin.scenes import cluster_with, general, gpu, syncing
 from tests.world import G5, A
 from zonal_ri import Ledger
 from zonal_ri.consolidation import Settings
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import KubernetesError
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.karpenter.apply import marks, undo_leftovers
 from zonal_ri.karpenter.apply.run import Run
 from zonal_ri.karpenter.apply.session import Session, StoppedError, holding

@@ -18,7 +18,7 @@ from tests.world import A, B
 from zonal_ri.accounting.times import iso
 from zonal_ri.cli import consolidate
 from zonal_ri.consolidation import Settings
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.labels import NODEPOOL, ZONE
 from zonal_ri.scheduling import Catalog
 

@@ -17,7 +17,7 @@ from tests.world import DATA, START, A, B
 from zonal_ri.catalog import download
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation import Cluster, consolidate
-from zonal_ri.documents.exports import Exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.kube.labels import COMPUTE_TYPE
 from zonal_ri.pricing.auto_mode import fee_for
 from zonal_ri.sandbox.catalog import Stock, product

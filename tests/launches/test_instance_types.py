@@ -7,7 +7,7 @@ from tests.objects import catalog, node_class
 from tests.world import DATA, G5, START, A, B, needs_data
 from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.catalog import download
-from zonal_ri.documents.exports import Exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.sandbox.catalog import Stock, product
 from zonal_ri.scheduling import Catalog
 

@@ -5,7 +5,7 @@ from tests.objects import GPU, PRICES, TAINT, catalog, daemonset, need, node_cla
 from tests.world import G5, A, B
 from zonal_ri import InputError
 from zonal_ri.catalog.catalog import Catalog
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import INSTANCE_TYPE, NODEPOOL, ZONE
 from zonal_ri.kube.quantities import CPU, ONE

@@ -7,7 +7,7 @@ from benchmarks.market import pool
 from tests.objects import PRICES, catalog
 from tests.world import G5, A, B
 from zonal_ri.catalog.catalog import Catalog
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.price_arrays import list_prices

@@ -11,7 +11,7 @@ import pytest
 from benchmarks.market import pool
 from tests.objects import PRICES, catalog
 from tests.world import A, B
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.tariff import MICROS, NOT_FOR_SALE, Tariff, to_micros

@@ -8,7 +8,7 @@ from tests.objects import ON_DEMAND, capacity, node_claim, nodepool
 from tests.reported import free_slots
 from tests.world import A
 from zonal_ri.catalog.catalog import Catalog
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.scheduling import Manifests, place
 
 PRICES = {"m5.large": 0.096, "m5.xlarge": 0.192, "m5.4xlarge": 0.768}

@@ -9,7 +9,7 @@ import pytest
 from tests.objects import PRICES, catalog, need, node_claim, types
 from tests.pricing.markets import TYPES, Market
 from tests.world import A, B
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.labels import ZONE
 from zonal_ri.scheduling import Catalog, Manifests
 from zonal_ri.scheduling.placement import Batch

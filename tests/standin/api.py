@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 
 from tests.standin.pods import Pod, frozen
 from zonal_ri.accounting.times import iso
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import KubernetesError
+from zonal_ri.inputs.documents.exports import Exports
 
 _NAMESPACED = {"DaemonSet", "Event", "Lease", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget"}
 _SERVERS_FIELDS = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")

@@ -31,7 +31,7 @@ from tests.standin.view import (
 )
 from tests.standin.workloads import Workload, Workloads
 from zonal_ri.catalog.catalog import Catalog
-from zonal_ri.documents import exports
+from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODEPOOL, ZONE
 from zonal_ri.sandbox.clock import ManualClock
 

@@ -12,9 +12,9 @@ from zonal_ri.accounting.organization import Product
 from zonal_ri.accounting.pools import is_local, region_of
 from zonal_ri.catalog import download, hardware, prices
 from zonal_ri.catalog.hardware import Hardware
-from zonal_ri.documents import exports, limits
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents import exports, limits
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document, Record, validated
 
 _EXPORT_OFFERINGS = "aws ec2 describe-instance-type-offerings --location-type availability-zone"

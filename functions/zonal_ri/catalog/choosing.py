@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
-from zonal_ri.documents.exports import Exports
-from zonal_ri.documents.regions import regions_in, regions_of
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import Exports
+from zonal_ri.inputs.documents.regions import regions_in, regions_of
 from zonal_ri.inventory.listings import Documents, Listings
 from zonal_ri.inventory.validation import Document
 

@@ -13,8 +13,8 @@ from zonal_ri.accounting.platforms import LINUX, WINDOWS, billing_code
 from zonal_ri.accounting.pools import PoolKey, is_local, location_of
 from zonal_ri.accounting.times import iso
 from zonal_ri.catalog.prices import AUTO_MODE_OPERATION, TENANCY_NAMES, currency_warning, in_dollars
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import AwsError
+from zonal_ri.inputs.documents.exports import Exports
 
 
 class _Listing(NamedTuple):

@@ -20,9 +20,9 @@ from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, war
 from zonal_ri.cli.plan_table import print_plan
 from zonal_ri.cli.streams import flush_results, note
 from zonal_ri.consolidation.plan import Plan, Settings
-from zonal_ri.documents.exports import KINDS
-from zonal_ri.documents.home import node_instance_ids
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import KINDS
+from zonal_ri.inputs.documents.home import node_instance_ids
 from zonal_ri.karpenter.apply.run import Outcome, Run
 from zonal_ri.karpenter.apply.session import Session, holding
 from zonal_ri.karpenter.apply.view import Viewer

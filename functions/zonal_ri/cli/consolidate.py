@@ -25,8 +25,8 @@ from zonal_ri.cli.output import print_json, say_wrapped, warn
 from zonal_ri.cli.plan_table import print_plan
 from zonal_ri.cli.suggestions import warn_of_idle_globs
 from zonal_ri.consolidation import Cluster, Settings, planner
-from zonal_ri.documents.home import node_instance_ids
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.home import node_instance_ids
 from zonal_ri.kube.cluster import KINDS
 from zonal_ri.ledger.supply import require_supply
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions

@@ -31,8 +31,8 @@ from zonal_ri.cli.options import (
     read_duration,
 )
 from zonal_ri.cli.sync_report import finish
-from zonal_ri.documents.home import node_instance_ids
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.home import node_instance_ids
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings

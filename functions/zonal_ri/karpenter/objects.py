@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, TypeVar
 
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ALLOW_HIGH_FEES, was_generated
 from zonal_ri.kube.manifests import Manifests

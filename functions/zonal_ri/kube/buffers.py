@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from pydantic import AliasPath, Field
 
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.kube.pod_spec import PodSpec
 from zonal_ri.kube.schema import Condition, Empty, Model, Object, Owner

@@ -15,8 +15,8 @@ from kubernetes import config
 from kubernetes.client import Configuration
 from kubernetes.client.rest import RESTClientObject
 
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError, KubernetesError
+from zonal_ri.inputs.documents.exports import Exports
 
 Manifest = dict[str, Any]
 

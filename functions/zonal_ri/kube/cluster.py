@@ -8,9 +8,9 @@ from typing import NamedTuple, Self
 
 from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.collector import collector_paused
-from zonal_ri.documents import exports
-from zonal_ri.documents.exports import Exports
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents import exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document
 from zonal_ri.kube import labels
 from zonal_ri.kube.listing import find_gap

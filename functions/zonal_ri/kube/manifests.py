@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Self
 
-from zonal_ri.documents import exports
-from zonal_ri.documents.exports import Exports
+from zonal_ri.inputs.documents import exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document
 from zonal_ri.kube.buffers import Buffer, active_buffers
 from zonal_ri.kube.node_classes import NodeClass, NodeClassObject

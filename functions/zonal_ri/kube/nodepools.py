@@ -6,8 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, AliasPath, Field, ValidationError, model_validator
 
-from zonal_ri.documents.limits import Timestamp, without_nan
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.limits import Timestamp, without_nan
 from zonal_ri.kube import labels
 from zonal_ri.kube.kubelet import Kubelet, KubeletSettings
 from zonal_ri.kube.quantities import CPU, MEMORY, PODS, STORAGE

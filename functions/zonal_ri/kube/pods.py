@@ -3,7 +3,7 @@
 from collections import Counter
 from functools import cached_property
 
-from zonal_ri.documents.limits import Timestamp
+from zonal_ri.inputs.documents.limits import Timestamp
 from zonal_ri.kube.pod_spec import PodSpec, Resources, Selector
 from zonal_ri.kube.schema import (
     Condition,

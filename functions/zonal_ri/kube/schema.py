@@ -15,9 +15,9 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from zonal_ri.documents.exports import Exports
-from zonal_ri.documents.limits import Timestamp
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import Exports
+from zonal_ri.inputs.documents.limits import Timestamp
 from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.kube import labels, quantities
 from zonal_ri.kube.requirements import Requirement, Requirements

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from zonal_ri.documents.exports import Exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.kube.labels import REGION, ZONE
 from zonal_ri.kube.pod_spec import NodeTerms
 from zonal_ri.kube.pods import Pod

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import NamedTuple
 
 from zonal_ri.accounting.times import EPOCH
-from zonal_ri.documents.exports import Exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document, Time, validated
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.schema import Model

@@ -7,7 +7,7 @@ from datetime import timedelta
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.platforms import LINUX
 from zonal_ri.accounting.pools import PoolKey
-from zonal_ri.documents.exports import Exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.kube import labels
 from zonal_ri.ledger.client import Ledger
 from zonal_ri.sandbox.clock import ManualClock

@@ -10,7 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from zonal_ri.documents.limits import Timestamp
+from zonal_ri.inputs.documents.limits import Timestamp
 from zonal_ri.kube import quantities
 
 Raw = Mapping[str, Any]

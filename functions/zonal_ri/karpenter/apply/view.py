@@ -12,7 +12,7 @@ from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation.plan import Launch
 from zonal_ri.consolidation.search.hosts import node_billed_as
-from zonal_ri.documents.exports import Exports
+from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.session import Session, StoppedError
 from zonal_ri.karpenter.generated import POOL, Manifest, was_generated

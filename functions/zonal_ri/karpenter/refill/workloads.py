@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from threading import Event
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from zonal_ri.documents import exports
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents import exports
 from zonal_ri.inventory.validation import validated
 from zonal_ri.karpenter.objects import MODELS, Unreadable, parse
 from zonal_ri.kube.cluster import KINDS, Cluster

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Sequence, Set
 
-from zonal_ri.documents.exports import KINDS, Exports
-from zonal_ri.documents.regions import texts_at
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import KINDS, Exports
+from zonal_ri.inputs.documents.regions import texts_at
 from zonal_ri.inventory.commitment_records import CALLER
 from zonal_ri.inventory.organization import AccountDocuments
 

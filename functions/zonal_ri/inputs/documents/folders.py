@@ -12,9 +12,9 @@ from functools import cached_property
 
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.organization import UNNAMED, UnreadInAccount
-from zonal_ri.documents.exports import STANDARD_INPUT, Exports, check_pages
-from zonal_ri.documents.regions import regions_in, texts_at
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import STANDARD_INPUT, Exports, check_pages
+from zonal_ri.inputs.documents.regions import regions_in, texts_at
 from zonal_ri.inventory import commitment_records as records
 from zonal_ri.inventory.commitment_records import ACCOUNTS, CALLER, CAPACITY_RESERVATIONS, PLANS, RATES
 from zonal_ri.inventory.listings import Documents, Listings

@@ -9,8 +9,8 @@ import yaml
 from tests.world import DATA, G5, A, needs_data
 from zonal_ri import InputError
 from zonal_ri.accounting.times import iso
-from zonal_ri.documents import files, limits
 from zonal_ri.handlers import instance_change, sweep
+from zonal_ri.inputs.documents import files, limits
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from zonal_ri.documents import limits, yaml_documents
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents import limits, yaml_documents
 
 _SUFFIXES = {".json", ".yaml", ".yml"}
 _SPACE = re.compile(r"\s*")

@@ -14,7 +14,7 @@ from tests.objects import catalog, gpu_claim, node_claim, node_class, nodepool, 
 from tests.world import G5, A
 from zonal_ri import InputError
 from zonal_ri.cli.output import print_json
-from zonal_ri.documents import files, limits
+from zonal_ri.inputs.documents import files, limits
 from zonal_ri.sandbox.server import TABLE
 from zonal_ri.scheduling import Manifests
 

@@ -7,8 +7,8 @@ from difflib import get_close_matches
 from typing import Any
 from unicodedata import normalize
 
-from zonal_ri.documents import files, limits
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents import files, limits
 from zonal_ri.inventory.commitment_records import ACCOUNTS, CALLER, CAPACITY_RESERVATIONS, PLANS, RATES
 from zonal_ri.inventory.listings import Listings, naming
 from zonal_ri.inventory.validation import Document

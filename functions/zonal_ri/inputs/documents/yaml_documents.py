@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from zonal_ri.documents import limits
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents import limits
 
 _STANDARD = "tag:yaml.org,2002:"
 _MAPPING_TAG = f"{_STANDARD}map"

@@ -1,0 +1,1 @@
+"""Where a command gets its facts: from files, or from AWS and the ledger."""
