@@ -277,6 +277,9 @@ SAFEGUARDS = {
         "claims.remove(self.table, claim.pool_id, {claim.claim_id: lease._replace(expires_at=10**14)})"
         "._replace(written=False)",
     ),
+    "a count is dated when its version is ahead": Safeguard(
+        1_007_548, items.encode_count_time, "evidence.version > now + _SECOND", "False"
+    ),
     "a throttled claim is tried again": Safeguard(6, Backoff.run, "not _throttled(error) or", "True or"),
 }
 

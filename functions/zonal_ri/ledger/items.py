@@ -33,6 +33,7 @@ MAX_EVIDENCE_BYTES = 390_000
 SCHEDULER_SKEW = 15 * 60_000
 LONGEST_MAX_AGE = 86_400_000
 # September 2001. An earlier expiry is in seconds, or is a duration, and its launch may still be under way.
+_SECOND = 1000
 _EARLIEST_EXPIRY = 10**12
 # The RI facts that `expiring` repeats, to show which RIs it was counted for.
 _COUNTED_FOR = ("next_expiry", "reserved")
@@ -80,6 +81,11 @@ class PoolItem:
             valid_until=from_millis(valid_until),
             now=now,
         )
+
+    def counted_within(self, duration: int, now: int) -> bool:
+        counted_at = self.stored.get("counted_at")
+        times = [self.version, counted_at] if isinstance(counted_at, Decimal) else [self.version]
+        return any(now - duration < time < now + duration for time in times)
 
     def claim(self, claim_id: str) -> Claim:
         lease = self.claims[claim_id]
@@ -235,6 +241,11 @@ def encode_facts(pool: Pool) -> Item:
     }
     expiring = {"slots": pool.expiring} | {name: facts[name] for name in _COUNTED_FOR}
     return facts | {"expiring": expiring if pool.expiring else None}
+
+
+def encode_count_time(evidence: Evidence, now: int) -> Item:
+    """A version is the time of its count, unless a wrong clock has put the versions ahead."""
+    return {"counted_at": now} if evidence.version > now + _SECOND else {}
 
 
 def encode_counts(evidence: Evidence, stored_usage: object) -> Item:

@@ -43,7 +43,7 @@ def delete_orphaned_evidence(table: Table, key: PoolKey, seen: Item) -> bool:
 
 def restore_counts(table: Table, key: PoolKey, seen: Item, evidence: Evidence, read_at: int) -> None:
     """If this is refused, a recount or a later sweep has since restored the same attributes."""
-    values = items.encode_counts(evidence, seen.get("usage"))
+    values = items.encode_counts(evidence, seen.get("usage")) | items.encode_count_time(evidence, read_at)
     if values["usage"] == seen.get("usage"):
         del values["usage"]  # so that a field which has been added to its rows meanwhile stays
     values["valid_until"] = 0  # `free` is wrong until the facts are restored too

@@ -49,14 +49,14 @@ class Store:
             return True, evidence
         return False, items.decode_evidence(outcome.item)
 
-    def publish(self, key: PoolKey, evidence: Evidence, usage: list[Item]) -> PoolItem | None:
+    def publish(self, key: PoolKey, evidence: Evidence, usage: list[Item], now: int) -> PoolItem | None:
         """Bring `used` up to this evidence. Returns the public item, which is then at least as new.
 
         `usage` is what the caller expects to replace. If the rows are otherwise, a later release may
         have added fields to them, so the write is made again from the rows that its refusal returns.
         """
         for _ in range(_ATTEMPTS):
-            values = items.encode_counts(evidence, usage)
+            values = items.encode_counts(evidence, usage) | items.encode_count_time(evidence, now)
             outcome = self.table.update(
                 items.pool_key(key.id),
                 f"SET {assignments(values)}, #free = #reserved - :used",

@@ -58,7 +58,7 @@ def recount(
     evidence = merge(reconciler, key, sightings, evidence)
     # Even when nothing changed: an earlier writer may have died between its two writes.
     if public is None or public.version < evidence.version:
-        public = reconciler.store.publish(key, evidence, usage)
+        public = reconciler.store.publish(key, evidence, usage, reconciler.now())
     evidence, public, repaired = _confirm(reconciler, key, evidence, public)
     if public is not None:
         public = _settle(reconciler, sightings, evidence, public)
@@ -98,7 +98,7 @@ def _confirm(reconciler: Reconciler, key: PoolKey, evidence: Evidence, public: P
             repaired = (Damage(items.pool_key(key.id).id, f"{reason}. It was rewritten", key.id),)
         evidence = latest
         if public.version < evidence.version:
-            public = store.publish(key, evidence, public.stored["usage"])
+            public = store.publish(key, evidence, public.stored["usage"], reconciler.now())
     raise _starved(key)
 
 

@@ -60,8 +60,8 @@ class Repairer:
         if fields.of_later_format(stored):
             return self._withdraw(key, f"{reason}, so the pool offers nothing")
         listed = sum(entry.holds for entry in rules.merge({}, key, sightings, lag).values())
-        # A version is the time of the last change. EC2 may not list an instance that was counted so lately.
-        if public and listed < public.used and abs(self.read_at - public.version) < lag:
+        # EC2 may not list an instance that was counted so lately.
+        if public and listed < public.used and public.counted_within(lag, self.read_at):
             return self._withdraw(key, f"{reason}, so the pool offers nothing until EC2 has caught up")
         if "version" in stored:
             repairs.discard_evidence(store.table, key, stored)
