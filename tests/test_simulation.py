@@ -123,3 +123,7 @@ def test_a_release_spares_a_shared_claim_that_a_resent_request_has_put_back():
 
 def test_a_later_sweep_may_miss_a_pool_that_slower_ones_are_creating():
     assert history.run(39_282)["deleted pools that returned"]
+
+
+def test_a_claim_names_damage_that_has_gone_by_the_time_that_it_looks():
+    assert history.run(1_008_996)["damaged pools"]

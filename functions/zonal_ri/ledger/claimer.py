@@ -161,8 +161,14 @@ class Claimer:
             yield
         except AwsError as error:
             # DynamoDB calls the request invalid when `claims` is not a map. Name the true cause.
-            if type(error) is AwsError and (unreadable := read_public(self.table).unreadable.get(pool_id)):
+            if type(error) is not AwsError:
+                raise
+            if unreadable := read_public(self.table).unreadable.get(pool_id):
                 items.decode_pool(unreadable.stored)
+            if "document path" in str(error):
+                raise LedgerFormatError(
+                    f"ledger item {items.pool_key(pool_id).sk} was damaged a moment ago: claim again"
+                ) from error
             raise
 
     def _granted(self, request: Request, outcome: Outcome) -> Claim | None:
