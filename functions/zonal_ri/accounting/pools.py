@@ -11,6 +11,7 @@ TENANCIES = ("default", "dedicated")
 POOL_ID = re.compile(rf"[a-z0-9-]{{1,64}}/[a-z0-9.-]{{1,64}}/[a-z0-9-]{{1,64}}/({'|'.join(TENANCIES)})")
 
 ON_DEMAND, SPOT = "on-demand", "spot"
+RESERVED = "reserved"  # Karpenter's capacity type for a Capacity Reservation, and never for an RI
 
 # RIs that were bought together end minutes or hours apart, and count as ending together.
 EXPIRY_WINDOW = timedelta(hours=24)

@@ -13,7 +13,7 @@ from zonal_ri.karpenter.generated import CAPPED_AT, POOL, Manifest
 from zonal_ri.karpenter.notes import held
 from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.pairing import AllowancePair, Pairing
-from zonal_ri.karpenter.protection import protected, unprotected, up_to_date
+from zonal_ri.karpenter.protection import hold, protected, unprotected, up_to_date
 from zonal_ri.kube.labels import INSTANCE_TYPE
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, ONE
@@ -68,8 +68,10 @@ class AllowanceCaps:
         return pairing.in_doubt.get(original)
 
     def _held(self, existing: NodePool) -> Manifest:
-        cap = min(existing.spec.limits.get(CPU, 0), self._running[existing.name] * ONE)
-        return protected(generated.capped(up_to_date(existing, self._objects), cap))
+        nodepool = up_to_date(existing, self._objects)
+        return hold(
+            nodepool, last_cap=existing.spec.limits.get(CPU, 0), in_use=self._running[existing.name] * ONE
+        )
 
 
 def _allowance_id(nodepool: NodePool) -> str:

@@ -1,22 +1,25 @@
-"""The objects that we generate, and how they are told from everyone else's."""
+"""The objects that we generate, and how they are told from everyone else's.
+
+The watchdog imports this, so it loads neither the catalog nor the prices.
+"""
 
 import hashlib
 import re
 from collections.abc import Sequence
-from typing import Any
-
-from numpy import base_repr
+from string import ascii_lowercase, digits
+from typing import TYPE_CHECKING, Any
 
 from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
-from zonal_ri.accounting.pools import ON_DEMAND, is_local
-from zonal_ri.catalog.hardware import Hardware
+from zonal_ri.accounting.pools import ON_DEMAND, RESERVED, is_local
 from zonal_ri.kube import labels
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, spell
 from zonal_ri.kube.schema import Object
 from zonal_ri.kube.shared_budgets import ORIGINAL
-from zonal_ri.launches.reservations import RESERVED
-from zonal_ri.pricing.spare import Allowance, is_allowance
+
+if TYPE_CHECKING:
+    from zonal_ri.catalog.hardware import Hardware
+    from zonal_ri.pricing.spare import Allowance
 
 Manifest = dict[str, Any]
 
@@ -31,6 +34,7 @@ CAPPED_AT = "zonal-ri/capped-at"
 # A generated name holds a seven-digit number in base 36, which decides the order of equal weights.
 _ORDER_DIGITS = 7
 _HIGHEST_ORDER = 36**_ORDER_DIGITS - 1
+_ONE_VCPU = 36**4
 # An allowance has no capacity reserved, so it is tried after every pool.
 _ALLOWANCE_ORDER = "0" * _ORDER_DIGITS
 _ALLOWANCE_NAME = re.compile(rf"{GENERATED_PREFIX}.*-{_ALLOWANCE_ORDER}-.*-any-[0-9a-f]{{8}}")
@@ -46,19 +50,19 @@ def was_generated(candidate: Object) -> bool:
     return is_ours(candidate) or (annotated and candidate.name.startswith(GENERATED_PREFIX))
 
 
-def name_for(original: str, pool: Offering, hardware: Hardware) -> str:
+def name_for(original: str, pool: Offering, hardware: "Hardware") -> str:
     """At most 63 characters, as it becomes a label value. Never change this: a new name is a new NodePool.
 
     Of NodePools with equal weights, Karpenter first tries the one whose name sorts last. So a smaller type
     gets a higher `order`: its first three digits come from the vCPUs, and the other four from the memory.
     """
-    size = min(hardware.vcpus * 36**4 + hardware.memory_mib // 32, _HIGHEST_ORDER)
-    order = base_repr(_HIGHEST_ORDER - size, 36).zfill(_ORDER_DIGITS)
+    size = min(hardware.vcpus * _ONE_VCPU + hardware.memory_mib // 32, _HIGHEST_ORDER)
+    order = _in_base_36(_HIGHEST_ORDER - size)
     parts = (order, pool.instance_type[:14], pool.zone[-2:], _digest(original, pool.pool_id))
     return _name_stem(original) + _as_name("-".join(parts))
 
 
-def name_for_allowance(original: str, allowance: Allowance) -> str:
+def name_for_allowance(original: str, allowance: "Allowance") -> str:
     """As `name_for`. Never change this either."""
     parts = (_ALLOWANCE_ORDER, allowance.name[:13], "any", _digest(original, allowance.id))
     return _name_stem(original) + _as_name("-".join(parts))
@@ -67,6 +71,19 @@ def name_for_allowance(original: str, allowance: Allowance) -> str:
 def is_for_allowance(name: str) -> bool:
     """By its name alone, which is all that an instance's tags tell of a NodePool."""
     return bool(_ALLOWANCE_NAME.fullmatch(name))
+
+
+def vcpus_by_name(name: str, original: str) -> int:
+    """The size of each node of a NodePool that `name_for` named. 0 for any other name."""
+    order = re.match(rf"{_name_stem(original)}([0-9a-z]{{{_ORDER_DIGITS}}})-", name)
+    if order is None or is_for_allowance(name):
+        return 0
+    return (_HIGHEST_ORDER - int(order[1], 36)) // _ONE_VCPU
+
+
+def _in_base_36(order: int) -> str:
+    symbols = digits + ascii_lowercase
+    return "".join(symbols[order // 36**place % 36] for place in reversed(range(_ORDER_DIGITS)))
 
 
 def _digest(original: str, pool_id: str) -> str:
@@ -99,7 +116,7 @@ def from_original(name: str, original: NodePool, pool: Offering, weight: int, *,
 
 
 def for_allowance(
-    name: str, original: NodePool, allowance: Allowance, instance_types: Sequence[str], weight: int
+    name: str, original: NodePool, allowance: "Allowance", instance_types: Sequence[str], weight: int
 ) -> Manifest:
     """A copy of the original that can launch only these of the allowance's types, in any of its zones."""
     pins = {labels.INSTANCE_TYPE: list(instance_types)}
@@ -159,7 +176,7 @@ def following(existing: NodePool, original: NodePool) -> Manifest:
         return from_existing(existing)
     zone, name, _, tenancy = pool_id.split("/")
     pins = {labels.INSTANCE_TYPE: [name], labels.ZONE: [zone]}
-    if is_allowance(pool_id):
+    if is_for_allowance(existing.name):
         pinned = existing.requirements.get(labels.INSTANCE_TYPE)
         types = sorted(pinned.only or ()) if pinned else []
         pins = {labels.INSTANCE_TYPE: [each for each in types if name in (each, each.partition(".")[0])]}

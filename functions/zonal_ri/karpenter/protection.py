@@ -4,14 +4,21 @@ Karpenter deletes any node whose pods fit elsewhere, whatever the node costs. Le
 RI nodes onto a large On-Demand one. With this budget it still removes an empty RI node, and still drifts.
 """
 
-from zonal_ri.karpenter.generated import Manifest, following, from_existing, was_generated
-from zonal_ri.karpenter.objects import Objects
+import json
+from typing import TYPE_CHECKING
+
+from zonal_ri.karpenter.generated import Manifest, capped, following, from_existing, was_generated
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.shared_budgets import ORIGINAL
+
+if TYPE_CHECKING:  # the watchdog imports this module, and has no use for the cluster's other objects
+    from zonal_ri.karpenter.objects import Objects
 
 NO_CONSOLIDATION = {"nodes": "0", "reasons": ["Underutilized"]}
 # On a generated NodePool whose original has that very budget. It is then the user's, and is never lifted.
 USERS_BUDGET = "zonal-ri/budget-is-the-originals"
+# Lists, as JSON, the budgets that sync has added so that an original's budget holds for all its NodePools.
+SHARED_BUDGETS = "zonal-ri/shared-budgets"
 
 _DEFAULT_BUDGETS = [{"nodes": "10%"}]  # setting any budget replaces Karpenter's default
 _MOST_BUDGETS = 50  # the CRD's limit
@@ -30,6 +37,27 @@ def unprotected(nodepool: Manifest) -> Manifest:
     return _with_budgets(nodepool, [budget for budget in _budgets(nodepool) if budget != NO_CONSOLIDATION])
 
 
+def hold(nodepool: Manifest, *, last_cap: float, in_use: int) -> Manifest:
+    """The NodePool, made to launch nothing and evict nothing. Both figures are in millicores.
+
+    `in_use` is that of its NodeClaims that are not being deleted. A held cap falls with it, and never rises.
+    """
+    return protected(capped(nodepool, int(min(last_cap, in_use))))
+
+
+def without_shared_budgets(nodepool: Manifest) -> Manifest:
+    """Ours come last, so an equal budget of the user's stays."""
+    annotations = dict(nodepool["metadata"].get("annotations", {}))
+    if SHARED_BUDGETS not in annotations:
+        return nodepool
+    last_first = _budgets(nodepool)[::-1]
+    for budget in _json_list(annotations.pop(SHARED_BUDGETS)):
+        if budget in last_first:
+            last_first.remove(budget)
+    metadata = nodepool["metadata"] | {"annotations": annotations}
+    return _with_budgets(nodepool | {"metadata": metadata}, last_first[::-1])
+
+
 def is_protected(nodepool: Manifest) -> bool:
     return NO_CONSOLIDATION in _budgets(nodepool)
 
@@ -43,7 +71,7 @@ def noting_users_budget(nodepool: Manifest, source: NodePool) -> Manifest:
     return nodepool | {"metadata": metadata | {"annotations": annotations}}
 
 
-def up_to_date(existing: NodePool, objects: Objects) -> Manifest:
+def up_to_date(existing: NodePool, objects: "Objects") -> Manifest:
     """A held or retired NodePool follows its original, so that a change freeze holds for its nodes too."""
     name = existing.metadata.annotations.get(ORIGINAL)
     original = next((each for each in objects.originals if each.name == name), None)
@@ -52,7 +80,7 @@ def up_to_date(existing: NodePool, objects: Objects) -> Manifest:
     return noting_users_budget(following(existing, original), original)
 
 
-def _can_be_followed(original: NodePool, objects: Objects) -> bool:
+def _can_be_followed(original: NodePool, objects: "Objects") -> bool:
     return original.api_version == "karpenter.sh/v1" and not any(
         (each.kind, each.name) == ("NodePool", original.name) for each in objects.unreadable
     )
@@ -63,6 +91,15 @@ def _user_forbids_consolidation(nodepool: NodePool) -> bool:
         return USERS_BUDGET in nodepool.metadata.annotations
     budgets = nodepool.spec.disruption.budgets
     return any(budget.model_dump(exclude_none=True) == NO_CONSOLIDATION for budget in budgets)
+
+
+def _json_list(text: str) -> list[Manifest]:
+    """Empty if someone has edited it into anything else. A budget too many can only slow Karpenter down."""
+    try:
+        listed = json.loads(text)
+    except (ValueError, RecursionError):
+        return []
+    return listed if isinstance(listed, list) else []
 
 
 def _budgets(nodepool: Manifest) -> list[Manifest]:

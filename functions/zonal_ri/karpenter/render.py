@@ -25,7 +25,7 @@ from zonal_ri.karpenter.generated import CAPPED_AT, GENERATED, POOL, Manifest, i
 from zonal_ri.karpenter.notes import Note, held
 from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.pairing import Matchmaker, Pair, Pairing
-from zonal_ri.karpenter.protection import protected, unprotected, up_to_date
+from zonal_ri.karpenter.protection import hold, protected, unprotected, up_to_date
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import CPU, ONE
 from zonal_ri.kube.shared_budgets import ORIGINAL
@@ -163,7 +163,7 @@ class Renderer:
             notes.append(held(name, doubt))
             last_cap = self._existing[name].spec.limits.get(CPU, cap) if name in self._existing else cap
             nodes = self._staying[name] if self._knows_nodes_of(name) else own
-            return protected(generated.capped(pair.nodepool, int(min(last_cap, nodes * per_node, ceiling))))
+            return hold(pair.nodepool, last_cap=min(last_cap, ceiling), in_use=nodes * per_node)
 
         # A node that is on its way out is no reason to expose the others, whichever NodePool it is in.
         nodes = max(self._staying[name], own - self._draining[name]) - self._being_replaced[name]
@@ -232,13 +232,13 @@ class Renderer:
         return snapshot.complete and all(damage.pool_id != pool_id for damage in snapshot.damage)
 
     def _held(self, existing: NodePool) -> Manifest:
-        cap = existing.spec.limits.get(CPU, 0)
+        in_use = last_cap = existing.spec.limits.get(CPU, 0)
         hardware = self._hardware(existing)
         if hardware and self._knows_nodes_of(existing.name):
-            cap = min(cap, self._staying[existing.name] * hardware.vcpus * ONE)
+            in_use = self._staying[existing.name] * hardware.vcpus * ONE
         elif hardware and (pool := self._pools.get(existing.metadata.annotations.get(POOL, ""))):
-            cap = min(cap, self._tagged(existing.name, pool) * hardware.vcpus * ONE)
-        return protected(generated.capped(up_to_date(existing, self._inputs.objects), cap))
+            in_use = self._tagged(existing.name, pool) * hardware.vcpus * ONE
+        return hold(up_to_date(existing, self._inputs.objects), last_cap=last_cap, in_use=in_use)
 
     def _add(self, wanted: Wanted, nodepool: Manifest, hardware: Hardware | None) -> None:
         name = nodepool["metadata"]["name"]

@@ -3,14 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from zonal_ri.accounting.pools import RESERVED
 from zonal_ri.kube import labels
 from zonal_ri.kube.node_classes import SelectedReservation
 from zonal_ri.kube.quantities import Resources
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.launches.axes import Cell
 from zonal_ri.launches.grid import Grid
-
-RESERVED = "reserved"  # Karpenter's capacity type for them
 
 
 class ReservedLaunch(NamedTuple):

@@ -8,7 +8,7 @@ from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.explain import Detail, Explanation, Omission
 from zonal_ri.accounting.offerings import Offering
-from zonal_ri.accounting.pools import SPOT
+from zonal_ri.accounting.pools import RESERVED, SPOT
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.collector import collector_paused
 from zonal_ri.errors import ZonalRiError
@@ -16,7 +16,6 @@ from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.launches.fences import NO_FENCES, Fences
 from zonal_ri.launches.model import LaunchModel
-from zonal_ri.launches.reservations import RESERVED
 from zonal_ri.ledger.client import Ledger
 from zonal_ri.ledger.supply import read_supply
 from zonal_ri.pricing.bill import Bill, total_of
