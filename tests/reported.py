@@ -11,8 +11,8 @@ from zonal_ri.accounting.offerings import Offering, Snapshot
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation import Cluster, consolidate
 from zonal_ri.inputs.documents import exports, files
-from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.render import Inputs, Renderer
+from zonal_ri.kube.objects import Objects
 from zonal_ri.scheduling import Manifests, place
 
 CASES = DATA.parent / "cases"

@@ -19,7 +19,7 @@ from zonal_ri import InputError
 from zonal_ri.cli import consolidate as consolidate_command
 from zonal_ri.cli import sync as sync_command
 from zonal_ri.consolidation import Cluster, consolidate, read_commitments
-from zonal_ri.karpenter.generated import POOL
+from zonal_ri.kube.ours import POOL
 from zonal_ri.sandbox.account import SIBLING
 from zonal_ri.sandbox.ec2 import ACCOUNT
 from zonal_ri.sandbox.server import TABLE

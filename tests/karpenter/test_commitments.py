@@ -18,11 +18,11 @@ from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.errors import UnavailableError
 from zonal_ri.karpenter.commitments import KnownCommitments
-from zonal_ri.karpenter.generated import POOL
 from zonal_ri.karpenter.protection import is_protected
 from zonal_ri.karpenter.refill import Refiller, RefillSettings
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import INSTANCE_TYPE, NODEPOOL
+from zonal_ri.kube.ours import POOL
 from zonal_ri.pricing.statement import Statement
 from zonal_ri.service.commitments import LatestCommitments
 

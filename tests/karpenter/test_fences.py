@@ -7,7 +7,7 @@ from tests.karpenter.test_refill import G4DN, Refilling, gpu_node, paid_gpus
 from tests.objects import OPT_IN, catalog, node_class, original, types
 from tests.standin.scenes import budget, cluster_with, general, gpu
 from tests.world import G5, POOL, A, B
-from zonal_ri.karpenter.generated import POOL as POOL_ANNOTATION
+from zonal_ri.kube.ours import POOL as POOL_ANNOTATION
 
 RENDER = ("karpenter", "render", "--cluster", "prod", "-o", "json")
 

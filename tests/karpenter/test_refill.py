@@ -13,10 +13,10 @@ from tests.world import G5, A, B
 from zonal_ri.accounting.offerings import UNREAD
 from zonal_ri.karpenter.apply import marks as apply_marks
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
-from zonal_ri.karpenter.refill.marks import HASH, REFILL
 from zonal_ri.karpenter.refill.slots import Settling
 from zonal_ri.karpenter.sync import Syncer
-from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, INSTANCE_TYPE, ZONE
+from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, HOSTNAME, INSTANCE_TYPE, ZONE
+from zonal_ri.kube.ours import REFILL
 
 G4DN = 0.526
 AT_ONCE = timedelta(0)

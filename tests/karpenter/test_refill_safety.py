@@ -18,8 +18,8 @@ from tests.karpenter.test_refill import (
 from tests.standin.scenes import budget, gpu
 from tests.world import G5
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
-from zonal_ri.karpenter.refill.marks import HASH
 from zonal_ri.karpenter.sync import Syncer
+from zonal_ri.kube.labels import HASH
 
 
 def killed_after(writes):

@@ -8,10 +8,11 @@ from tests.objects import ON_DEMAND, original, types
 from tests.released import released_tree
 from tests.system.live_api import holds
 from tests.world import G5, A
-from zonal_ri.karpenter.generated import CAPPED_AT, POOL
+from zonal_ri.karpenter.generated import CAPPED_AT
 from zonal_ri.karpenter.refill.history import HISTORY
-from zonal_ri.karpenter.refill.marks import REFILL as MARK
 from zonal_ri.kube.lease import MOVES, NAMESPACE
+from zonal_ri.kube.ours import POOL
+from zonal_ri.kube.ours import REFILL as MARK
 
 pytestmark = pytest.mark.system
 

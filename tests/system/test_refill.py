@@ -7,8 +7,8 @@ import pytest
 from tests.objects import ON_DEMAND, original, types
 from tests.system.test_scenarios import GENERAL, burst
 from tests.world import G5, ROOT, A
-from zonal_ri.karpenter.refill.marks import REFILL as MARK
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
+from zonal_ri.kube.ours import REFILL as MARK
 
 pytestmark = pytest.mark.system
 

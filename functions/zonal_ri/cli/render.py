@@ -21,8 +21,8 @@ from zonal_ri.cli.output import print_json, warn
 from zonal_ri.errors import InputError, UnavailableError
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
-from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.render import Inputs, Renderer
+from zonal_ri.kube.objects import Objects
 from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 
 

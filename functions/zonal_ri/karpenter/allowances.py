@@ -9,15 +9,15 @@ from collections.abc import Iterator
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.karpenter import generated
 from zonal_ri.karpenter.commitments import KnownCommitments
-from zonal_ri.karpenter.generated import CAPPED_AT, POOL, Manifest
+from zonal_ri.karpenter.generated import CAPPED_AT, Manifest
 from zonal_ri.karpenter.notes import held
-from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.pairing import AllowancePair, Pairing
 from zonal_ri.karpenter.protection import hold, protected, unprotected, up_to_date
 from zonal_ri.kube.labels import INSTANCE_TYPE
 from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.objects import Objects
+from zonal_ri.kube.ours import ORIGINAL, POOL
 from zonal_ri.kube.quantities import CPU, ONE
-from zonal_ri.kube.shared_budgets import ORIGINAL
 from zonal_ri.pricing.spare import is_allowance
 
 

@@ -7,10 +7,11 @@ import numpy as np
 from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
 from zonal_ri.accounting.pools import ON_DEMAND, is_local
 from zonal_ri.catalog.hardware import Hardware
-from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ALLOW_HIGH_FEES, ENABLED, sorts_after
+from zonal_ri.karpenter.generated import ENABLED, sorts_after
 from zonal_ri.karpenter.shunning import why_shunned
 from zonal_ri.kube.labels import CAPACITY_TYPE, NODEPOOL
 from zonal_ri.kube.nodepools import NodeOverlay, NodePool
+from zonal_ri.kube.ours import ALLOW_ACCELERATED, ALLOW_HIGH_FEES
 from zonal_ri.kube.pods import DaemonSet, Pod
 from zonal_ri.kube.requirements import Requirement
 from zonal_ri.kube.schema import Taint

@@ -13,9 +13,8 @@ from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
 from zonal_ri.accounting.pools import ON_DEMAND, RESERVED, is_local
 from zonal_ri.kube import labels
 from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.ours import GENERATED, ORIGINAL, POOL
 from zonal_ri.kube.quantities import CPU, spell
-from zonal_ri.kube.schema import Object
-from zonal_ri.kube.shared_budgets import ORIGINAL
 
 if TYPE_CHECKING:
     from zonal_ri.catalog.hardware import Hardware
@@ -24,10 +23,6 @@ if TYPE_CHECKING:
 Manifest = dict[str, Any]
 
 ENABLED = "zonal-ri/enabled"
-ALLOW_ACCELERATED = "zonal-ri/allow-accelerated"
-ALLOW_HIGH_FEES = "zonal-ri/allow-high-fees"
-GENERATED = "zonal-ri/generated"
-POOL = "zonal-ri/pool"
 # When a retired NodePool's cap went to 0. It is on the object, so that the wait outlasts a restart.
 CAPPED_AT = "zonal-ri/capped-at"
 
@@ -38,16 +33,6 @@ _ONE_VCPU = 36**4
 # An allowance has no capacity reserved, so it is tried after every pool.
 _ALLOWANCE_ORDER = "0" * _ORDER_DIGITS
 _ALLOWANCE_NAME = re.compile(rf"{GENERATED_PREFIX}.*-{_ALLOWANCE_ORDER}-.*-any-[0-9a-f]{{8}}")
-
-
-def is_ours(candidate: Object) -> bool:
-    return candidate.metadata.labels.get(GENERATED) == "true"
-
-
-def was_generated(candidate: Object) -> bool:
-    """Whether we made it, even if someone has since removed the label that lets us write it."""
-    annotated = {ORIGINAL, POOL} <= candidate.metadata.annotations.keys()
-    return is_ours(candidate) or (annotated and candidate.name.startswith(GENERATED_PREFIX))
 
 
 def name_for(original: str, pool: Offering, hardware: "Hardware") -> str:

@@ -16,11 +16,12 @@ from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.karpenter import generated, protection
 from zonal_ri.karpenter.eligibility import Eligibility
-from zonal_ri.karpenter.generated import ENABLED, Manifest, is_ours
+from zonal_ri.karpenter.generated import ENABLED, Manifest
 from zonal_ri.karpenter.notes import Note
-from zonal_ri.karpenter.objects import Objects, Unreadable
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.objects import Objects, Unreadable
+from zonal_ri.kube.ours import is_ours
 from zonal_ri.launches.fences import POOLS, why_closed_to
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.template import why_not_ready

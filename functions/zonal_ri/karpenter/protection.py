@@ -7,9 +7,9 @@ RI nodes onto a large On-Demand one. With this budget it still removes an empty 
 import json
 from typing import TYPE_CHECKING
 
-from zonal_ri.karpenter.generated import Manifest, capped, following, from_existing, was_generated
+from zonal_ri.karpenter.generated import Manifest, capped, following, from_existing
 from zonal_ri.kube.nodepools import NodePool
-from zonal_ri.kube.shared_budgets import ORIGINAL
+from zonal_ri.kube.ours import ORIGINAL, was_generated
 
 if TYPE_CHECKING:  # the watchdog imports this module, and has no use for the cluster's other objects
     from zonal_ri.karpenter.objects import Objects

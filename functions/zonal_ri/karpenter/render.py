@@ -21,14 +21,14 @@ from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter import generated
 from zonal_ri.karpenter.allowances import AllowanceCaps
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
-from zonal_ri.karpenter.generated import CAPPED_AT, GENERATED, POOL, Manifest, is_ours
+from zonal_ri.karpenter.generated import CAPPED_AT, Manifest
 from zonal_ri.karpenter.notes import Note, held
-from zonal_ri.karpenter.objects import Objects
 from zonal_ri.karpenter.pairing import Matchmaker, Pair, Pairing
 from zonal_ri.karpenter.protection import hold, protected, unprotected, up_to_date
 from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.objects import Objects
+from zonal_ri.kube.ours import GENERATED, ORIGINAL, POOL, is_ours
 from zonal_ri.kube.quantities import CPU, ONE
-from zonal_ri.kube.shared_budgets import ORIGINAL
 from zonal_ri.launches.model import DEFAULT_CLASS
 from zonal_ri.launches.obstacles import Obstacles
 from zonal_ri.pricing.spare import is_allowance

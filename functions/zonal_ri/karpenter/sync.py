@@ -13,14 +13,15 @@ from zonal_ri.accounting.times import Clock, iso
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
-from zonal_ri.karpenter.generated import CAPPED_AT, GENERATED, Manifest
-from zonal_ri.karpenter.objects import MODELS, Objects, parse
+from zonal_ri.karpenter.generated import CAPPED_AT, Manifest
 from zonal_ri.karpenter.pairing import Matchmaker, Pairing, users_objects
 from zonal_ri.karpenter.protection import USERS_BUDGET
-from zonal_ri.karpenter.refill.marks import REFILL, unmark
+from zonal_ri.karpenter.refill.marks import unmark
 from zonal_ri.karpenter.render import Inputs, Renderer, Wanted, retire_the_rest
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.mirror import Mirror
+from zonal_ri.kube.objects import MODELS, Objects, parse
+from zonal_ri.kube.ours import GENERATED, REFILL
 from zonal_ri.last_result import LastResult
 
 if TYPE_CHECKING:

@@ -24,7 +24,11 @@ INITIALIZED = "karpenter.sh/initialized"
 COMPUTE_TYPE = f"{AUTO_MODE}compute-type"
 # The label that names a node's class, for each kind of node class.
 NODE_CLASS_BY_KIND = {"EC2NodeClass": f"{AWS}ec2nodeclass", "NodeClass": f"{AUTO_MODE}nodeclass"}
-DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"  # an annotation
+
+# Annotations.
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+HASH = "karpenter.sh/nodepool-hash"  # a NodeClaim drifts when this differs from its NodePool's
+HASH_VERSION = "karpenter.sh/nodepool-hash-version"
 
 _ALIASES = {
     "beta.kubernetes.io/arch": ARCH,

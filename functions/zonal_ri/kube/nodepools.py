@@ -1,6 +1,7 @@
 """Karpenter's NodePools, NodeClaims and NodeOverlays."""
 
 from collections.abc import Mapping
+from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Any, Self
 
@@ -8,8 +9,10 @@ from pydantic import AfterValidator, AliasPath, Field, ValidationError, model_va
 
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.limits import Timestamp, without_nan
+from zonal_ri.inventory.validation import Time
 from zonal_ri.kube import labels
 from zonal_ri.kube.kubelet import Kubelet, KubeletSettings
+from zonal_ri.kube.ours import APPLY_PREFIX, REFILL
 from zonal_ri.kube.quantities import CPU, MEMORY, PODS, STORAGE
 from zonal_ri.kube.requirements import Requirement, Requirements
 from zonal_ri.kube.schema import (
@@ -44,6 +47,7 @@ class _NodeSpec(Model):
     resources: _Resources = Empty
     taints: list[Taint] = []
     startup_taints: list[Taint] = []
+    termination_grace_period: Text | None = None  # after which Karpenter evicts even a protected pod
     kubelet: Kubelet | None = None  # only in v1beta1
 
 
@@ -56,6 +60,12 @@ def _own_kubelet(owner: Object, spec: _NodeSpec) -> KubeletSettings | None:
         except ValidationError:
             raise InputError(f"the annotation {_CONVERTED_KUBELET} is not kubelet settings in JSON") from None
     return kubelet.resolve("kubelet") if kubelet else None
+
+
+def _hash(owner: Object) -> tuple[str | None, str | None]:
+    """Karpenter's hash of the NodePool's template, and the version of its hashing."""
+    annotations = owner.metadata.annotations
+    return annotations.get(labels.HASH), annotations.get(labels.HASH_VERSION)
 
 
 class _TemplateMetadata(Model):
@@ -113,6 +123,10 @@ class NodePool(Object):
         return _own_kubelet(self, self.spec.template.spec)
 
     @property
+    def hash(self) -> tuple[str | None, str | None]:
+        return _hash(self)
+
+    @property
     def static(self) -> bool:
         """Whether it keeps a fixed number of nodes, whatever pods are pending."""
         return self.spec.replicas is not None
@@ -142,11 +156,16 @@ class NodePool(Object):
         return self.spec.template.spec.requirements & Requirements.from_labels(self.node_labels)
 
 
+class _DatedCondition(Condition):
+    last_transition_time: Time | None = None
+
+
 class _NodeClaimStatus(Model):
     node_name: Text = ""
     last_pod_event_time: Timestamp | None = None
     provider_id: str = Field("", alias="providerID")
-    conditions: list[Condition] = []
+    capacity: Quantities
+    conditions: list[_DatedCondition] = []
 
 
 class NodeClaim(Labelled):
@@ -164,16 +183,85 @@ class NodeClaim(Labelled):
         return _own_kubelet(self, self.spec)
 
     @property
+    def created_at(self) -> datetime | None:
+        return self.metadata.creation_timestamp
+
+    @property
+    def node_name(self) -> str | None:
+        return self.status.node_name or None
+
+    @property
+    def instance_type(self) -> str | None:
+        """None until it has launched."""
+        return self.labels.get(labels.INSTANCE_TYPE)
+
+    @property
+    def requests(self) -> dict[str, int]:
+        return self.spec.resources.requests
+
+    @property
+    def capacity(self) -> dict[str, int]:
+        """Empty until it has launched."""
+        return self.status.capacity
+
+    @property
+    def last_pod_event(self) -> datetime | None:
+        return self.status.last_pod_event_time
+
+    @property
     def launched(self) -> bool:
-        return bool(self.status.provider_id) or self._has_condition("Launched")
+        return bool(self.status.provider_id) or "Launched" in self._true_since
+
+    @property
+    def registered(self) -> bool:
+        return "Registered" in self._true_since
+
+    @property
+    def initialized(self) -> bool:
+        return "Initialized" in self._true_since
+
+    @property
+    def consolidatable(self) -> bool:
+        return "Consolidatable" in self._true_since
+
+    @property
+    def drifted(self) -> bool:
+        return "Drifted" in self._true_since
+
+    @property
+    def drifted_at(self) -> datetime | None:
+        return self._true_since.get("Drifted")
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
 
     @property
     def being_replaced(self) -> bool:
         """Whether Karpenter has begun to disrupt it, and is waiting for its replacement to start."""
-        return self._has_condition("DisruptionReason") and not self.metadata.deletion_timestamp
+        return "DisruptionReason" in self._true_since and not self.deleting
 
-    def _has_condition(self, name: str) -> bool:
-        return any(each.type == name and each.status == "True" for each in self.status.conditions)
+    @property
+    def leaving(self) -> bool:
+        return self.being_replaced or self.deleting
+
+    @cached_property
+    def _true_since(self) -> dict[str, datetime | None]:
+        """By the type of each condition that holds."""
+        holding = [each for each in self.status.conditions if each.status == "True"]
+        return {each.type: each.last_transition_time for each in holding}
+
+    @property
+    def hash(self) -> tuple[str | None, str | None]:
+        return _hash(self)
+
+    @property
+    def marked_by_refill(self) -> bool:
+        return REFILL in self.metadata.annotations
+
+    @property
+    def marked_by_apply(self) -> bool:
+        return any(key.startswith(APPLY_PREFIX) for key in self.metadata.annotations)
 
     @property
     def nodepool(self) -> str | None:

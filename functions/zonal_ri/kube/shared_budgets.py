@@ -11,8 +11,7 @@ from zonal_ri.accounting.offerings import GENERATED_PREFIX
 from zonal_ri.kube.budgets import allowance
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.nodes import Node
-
-ORIGINAL = "zonal-ri/original"  # an annotation on a generated NodePool
+from zonal_ri.kube.ours import ORIGINAL
 
 
 def family_of(nodepools: Mapping[str, NodePool], name: str) -> str:

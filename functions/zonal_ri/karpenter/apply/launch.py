@@ -9,10 +9,11 @@ from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.planning import shape_of
 from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
 from zonal_ri.karpenter.apply.view import View
-from zonal_ri.karpenter.generated import Manifest, was_generated
+from zonal_ri.karpenter.generated import Manifest
 from zonal_ri.kube import labels, quantities
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.nodes import Node
+from zonal_ri.kube.ours import was_generated
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.requirements import Requirement
 

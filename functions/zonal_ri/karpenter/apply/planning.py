@@ -16,12 +16,12 @@ from zonal_ri.errors import InputError
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.session import ChangedError, StoppedError
 from zonal_ri.karpenter.apply.view import View
-from zonal_ri.karpenter.generated import was_generated
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import INSTANCE_TYPE
+from zonal_ri.kube.ours import ORIGINAL, was_generated
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.schema import Taint
-from zonal_ri.kube.shared_budgets import ORIGINAL, SharedBudgets
+from zonal_ri.kube.shared_budgets import SharedBudgets
 from zonal_ri.launches.node import NewNode, new_node
 from zonal_ri.pricing.worst_case import may_raise
 

@@ -14,7 +14,7 @@ from zonal_ri.karpenter.apply.planning import plan_for, rechecked
 from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
 from zonal_ri.karpenter.apply.undo import undo_leftovers
 from zonal_ri.karpenter.apply.view import View, Viewer
-from zonal_ri.karpenter.refill.marks import REFILL
+from zonal_ri.kube.ours import REFILL
 
 _MOST_PLANS = 5  # a cluster that outruns this many is too busy to consolidate
 _LEDGER_SECONDS = 10  # for an instance's event to reach the ledger, as a rule

@@ -15,10 +15,11 @@ from zonal_ri.consolidation.search.hosts import node_billed_as
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.session import Session, StoppedError
-from zonal_ri.karpenter.generated import POOL, Manifest, was_generated
+from zonal_ri.karpenter.generated import Manifest
 from zonal_ri.kube.cluster import KINDS, Cluster
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.ours import POOL, was_generated
 from zonal_ri.kube.quantities import CPU, ONE
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.client import Ledger

@@ -13,9 +13,10 @@ from zonal_ri.consolidation.blockers import busy_until, find_blockers
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.generated import ENABLED
 from zonal_ri.karpenter.refill.history import History
-from zonal_ri.karpenter.refill.marks import HASH, HASH_VERSION, ClaimState
+from zonal_ri.karpenter.refill.marks import ClaimState
 from zonal_ri.karpenter.refill.settings import RefillSettings
 from zonal_ri.kube.cluster import Cluster, PodSelector
+from zonal_ri.kube.labels import HASH, HASH_VERSION
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.shared_budgets import SharedBudgets

@@ -8,17 +8,13 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self
 
-from zonal_ri.kube.labels import INSTANCE_TYPE, NODEPOOL
+from zonal_ri.kube.labels import HASH, HASH_VERSION, INSTANCE_TYPE, NODEPOOL
+from zonal_ri.kube.ours import APPLY_PREFIX, REFILL
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
 Manifest = dict[str, Any]
-
-HASH = "karpenter.sh/nodepool-hash"
-HASH_VERSION = "karpenter.sh/nodepool-hash-version"
-REFILL = "zonal-ri/refill"  # holds the true hash while a move is under way
-APPLY_PREFIX = "zonal-ri/apply"
 
 _FALSE_HASH = "zonal-ri-refill"
 

@@ -20,11 +20,11 @@ from zonal_ri.collector import collector_paused
 from zonal_ri.consolidation.checker import UnsafePlanError
 from zonal_ri.consolidation.drift import DriftModel, Replacement
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
-from zonal_ri.karpenter.generated import ENABLED, POOL
+from zonal_ri.karpenter.generated import ENABLED
 from zonal_ri.karpenter.protection import is_protected
 from zonal_ri.karpenter.refill.choosing import Candidates
 from zonal_ri.karpenter.refill.history import Entry, owner_of
-from zonal_ri.karpenter.refill.marks import APPLY_PREFIX, ClaimState, Manifest
+from zonal_ri.karpenter.refill.marks import ClaimState, Manifest
 from zonal_ri.karpenter.refill.mover import Mover
 from zonal_ri.karpenter.refill.settings import Mode, RefillSettings
 from zonal_ri.karpenter.refill.slots import Settling, free_slots, free_vcpus
@@ -32,7 +32,8 @@ from zonal_ri.karpenter.refill.workloads import Workloads
 from zonal_ri.karpenter.shunning import why_shunned
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.mirror import Mirror
-from zonal_ri.kube.shared_budgets import ORIGINAL, family_of
+from zonal_ri.kube.ours import APPLY_PREFIX, ORIGINAL, POOL
+from zonal_ri.kube.shared_budgets import family_of
 from zonal_ri.last_result import LastResult
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.spare import is_allowance

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents import exports
 from zonal_ri.inventory.validation import validated
-from zonal_ri.karpenter.objects import MODELS, Unreadable, parse
 from zonal_ri.kube.cluster import KINDS, Cluster
 from zonal_ri.kube.mirror import Mirror
 from zonal_ri.kube.nodes import Node
+from zonal_ri.kube.objects import MODELS, Unreadable, parse
 from zonal_ri.kube.pods import Pod, PodBudget
 
 if TYPE_CHECKING:

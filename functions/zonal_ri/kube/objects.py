@@ -9,11 +9,11 @@ from typing import Any, Self, TypeVar
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document, validated
-from zonal_ri.karpenter.generated import ALLOW_ACCELERATED, ALLOW_HIGH_FEES, was_generated
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.node_classes import NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
 from zonal_ri.kube.nodes import Node
+from zonal_ri.kube.ours import ALLOW_ACCELERATED, ALLOW_HIGH_FEES, was_generated
 from zonal_ri.kube.pods import DaemonSet, Pod
 from zonal_ri.kube.schema import Object
 from zonal_ri.kube.zonal_shifts import shifted_zones

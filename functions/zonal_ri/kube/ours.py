@@ -1,0 +1,27 @@
+"""Our own labels and annotations, as far as reading a cluster depends on them."""
+
+from zonal_ri.accounting.offerings import GENERATED_PREFIX
+from zonal_ri.kube.schema import Object
+
+# On a user's NodePool.
+ALLOW_ACCELERATED = "zonal-ri/allow-accelerated"
+ALLOW_HIGH_FEES = "zonal-ri/allow-high-fees"
+
+# On a generated NodePool.
+GENERATED = "zonal-ri/generated"
+ORIGINAL = "zonal-ri/original"
+POOL = "zonal-ri/pool"
+
+# The marks of a move that is under way.
+REFILL = "zonal-ri/refill"  # holds the NodeClaim's true hash
+APPLY_PREFIX = "zonal-ri/apply"  # of every key that `consolidate --apply` writes
+
+
+def is_ours(candidate: Object) -> bool:
+    return candidate.metadata.labels.get(GENERATED) == "true"
+
+
+def was_generated(candidate: Object) -> bool:
+    """Whether we made it, even if someone has since removed the label that lets us write it."""
+    annotated = {ORIGINAL, POOL} <= candidate.metadata.annotations.keys()
+    return is_ours(candidate) or (annotated and candidate.name.startswith(GENERATED_PREFIX))
