@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 # NodePools belong to the whole cluster, so every install and every laptop must meet in one place.
 NAMESPACE = "kube-system"
 
+SYNC = "zonal-ri-sync"  # whoever holds it is the one that writes the NodePools
 MOVES = "zonal-ri-moves"  # held while nodes are being moved, by a refill or by `consolidate --apply`
 
 _RENEW_SECONDS = 2
@@ -46,6 +47,7 @@ class Lease:
         self._seen: dict[str, Any] | None = None
         self._seen_since = 0.0
         self._act_until = float("-inf")
+        self._unsent: dict[str, str] = {}  # annotations for the next renewal
 
     @property
     def held(self) -> bool:
@@ -77,7 +79,8 @@ class Lease:
             if not self.held:  # the holder has the latest version already
                 self.look()
             if self.holder in (None, self.identity) or self._expired():
-                self._observe(self._kube.update(self._record(self.identity)))
+                annotations, self._unsent = self._unsent, {}
+                self._write(annotations)
                 self._act_until = began + _ACT_SECONDS
             self.forbidden = False
             self.error = None
@@ -99,11 +102,11 @@ class Lease:
 
     def annotate(self, key: str, value: str) -> None:
         """For the holder. It is refused if anyone else has written the Lease since we did."""
-        lease = self._record(self.identity)
-        annotations = lease["metadata"].get("annotations", {}) | {key: value}
-        self._observe(
-            self._kube.update(lease | {"metadata": lease["metadata"] | {"annotations": annotations}})
-        )
+        self._write({key: value})
+
+    def annotate_at_renewal(self, annotations: dict[str, str]) -> None:
+        """With no write of its own. They are lost if that renewal fails, or a later call comes first."""
+        self._unsent = annotations
 
     def release(self) -> None:
         """So that the next holder need not wait for it to expire."""
@@ -111,6 +114,13 @@ class Lease:
             self._act_until = float("-inf")
             with suppress(ZonalRiError):
                 self._observe(self._kube.update(self._record(None)))
+
+    def _write(self, annotations: dict[str, str]) -> None:
+        lease = self._record(self.identity)
+        if annotations:
+            metadata = lease["metadata"]
+            lease["metadata"] = metadata | {"annotations": metadata.get("annotations", {}) | annotations}
+        self._observe(self._kube.update(lease))
 
     def _observe(self, lease: dict[str, Any] | None) -> None:
         if lease is None or self._seen is None or lease["spec"] != self._seen["spec"]:

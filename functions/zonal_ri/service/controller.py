@@ -15,6 +15,7 @@ from zonal_ri.accounting.times import Clock
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
+from zonal_ri.karpenter.heartbeat import beat
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.refill import Mode, RefillSettings
 from zonal_ri.karpenter.sync import LEASE, Change, Report, Syncer
@@ -159,6 +160,8 @@ class Controller:
                     overlays=options.overlays,
                     known=known,
                 )
+                if self._lease.held and not self._stop.is_set():  # or the pass may have skipped writes
+                    beat(self._lease)
             else:
                 self.syncer.read_cluster()  # so that it is ready to take over
             self.health.ready = not missing
