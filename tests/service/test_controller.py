@@ -11,7 +11,9 @@ from tests.standin.scenes import cluster_with, gpu
 from tests.system.tools import eventually
 from tests.world import G5, A
 from zonal_ri.errors import KubernetesError
+from zonal_ri.karpenter.heartbeat import last_heartbeat
 from zonal_ri.kube.client import Listing
+from zonal_ri.kube.lease import SYNC, Lease
 from zonal_ri.service import controller as loop
 from zonal_ri.service.controller import Controller, Options
 
@@ -117,3 +119,34 @@ def test_a_dry_run_still_needs_no_lease(cluster):
     with replica(cluster, {("get", "Lease")}, dry_run=True) as dry_run:
         eventually(lambda: standing(dry_run) == (True, True, []))
     assert caps(cluster) == []
+
+
+def heartbeat(cluster):
+    lease = Lease(cluster.api, SYNC)
+    lease.look()
+    return last_heartbeat(lease)
+
+
+def test_each_pass_gives_a_heartbeat_that_names_the_caps_it_could_not_set(cluster):
+    refused = set()
+    with replica(cluster, refused):
+        first = eventually(lambda: heartbeat(cluster).id)
+        eventually(lambda: heartbeat(cluster).id != first)
+        assert (caps(cluster), heartbeat(cluster).not_set) == (["8"], set())
+        refused.add(("update", "NodePool"))
+        cluster.reserve(G5, A, 1)
+        (name,) = eventually(lambda: heartbeat(cluster).not_set)
+        assert cluster.api.get("NodePool", name)["spec"]["limits"]["cpu"] == "8"
+
+
+def test_a_leader_whose_passes_fail_gives_no_heartbeat(cluster, monkeypatch):
+    passes = []
+
+    def failing(*arguments, **options):
+        passes.append(cluster.store.versions["Lease"])
+        raise KubernetesError("cannot list NodePool", 500)
+
+    monkeypatch.setattr(loop.Syncer, "sync", failing)
+    with replica(cluster, set()):
+        eventually(lambda: len(set(passes)) > 3)
+    assert not heartbeat(cluster).id

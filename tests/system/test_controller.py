@@ -13,9 +13,9 @@ from tests.system.test_karpenter import OURS, add_nodes, state
 from tests.system.tools import eventually
 from tests.world import G5, ROOT, A
 from zonal_ri import UnavailableError
-from zonal_ri.karpenter.sync import LEASE, Syncer
+from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.client import Kube
-from zonal_ri.kube.lease import Lease
+from zonal_ri.kube.lease import SYNC, Lease
 from zonal_ri.scheduling import Catalog
 
 pytestmark = pytest.mark.system
@@ -97,7 +97,7 @@ def test_y5_one_of_two_replicas_leads_and_the_other_takes_over_when_it_is_killed
 
 def test_a_leader_that_cannot_renew_stops_before_another_can_start(kube):
     now = [0]
-    first, second = (Lease(Kube(kube.ours), LEASE, lambda: now[0]) for _ in range(2))
+    first, second = (Lease(Kube(kube.ours), SYNC, lambda: now[0]) for _ in range(2))
     first.contend()
     leaders = []
     for now[0] in (0, 9, 10, 14, 15):

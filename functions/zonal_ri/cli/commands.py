@@ -24,6 +24,7 @@ from zonal_ri.cli import (
     report,
     sandbox,
     sync,
+    watchdog,
 )
 
 
@@ -61,7 +62,7 @@ for command in (
 karpenter = typer.Typer(
     help="Make stock Karpenter fill idle RIs.", no_args_is_help=True, rich_markup_mode=None
 )
-for subcommand in (render.render, sync.sync, remove.remove):
+for subcommand in (render.render, sync.sync, watchdog.watchdog, remove.remove):
     _add(karpenter, subcommand)
 app.add_typer(karpenter, name="karpenter")
 

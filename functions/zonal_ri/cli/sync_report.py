@@ -13,15 +13,15 @@ from zonal_ri.cli.streams import note
 from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.refill.events import describe
-from zonal_ri.karpenter.sync import LEASE, Report
-from zonal_ri.kube.lease import Lease
+from zonal_ri.karpenter.sync import Report
+from zonal_ri.kube.lease import SYNC, Lease
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
 
 def _warn_of_a_leader(kube: "Kube") -> None:
-    lease = Lease(kube, LEASE)
+    lease = Lease(kube, SYNC)
     with suppress(ZonalRiError):  # the user may have no right to read it
         lease.look()
     if lease.holder:

@@ -28,8 +28,6 @@ if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
 
-LEASE = "zonal-ri-sync"  # whoever holds it is the one that writes
-
 _WRITTEN_KINDS = ("NodePool", "NodeOverlay")
 
 
@@ -63,6 +61,7 @@ class Report:
     hourly_saving_waiting: float = 0.0  # of those that it would not, until more commitments are read
     not_seen: tuple[NotSeen, ...] = ()
     conflicts: list[str] = field(default_factory=list)  # the names of NodePools that we may not write
+    not_set: list[str] = field(default_factory=list)  # the NodePools whose update failed
     notes: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
 
@@ -226,6 +225,8 @@ class Syncer:
                 answer = send[action](manifest)
             except ZonalRiError as error:
                 report.errors.append(str(error))
+                if (action, manifest["kind"]) == ("update", "NodePool"):
+                    report.not_set.append(metadata["name"])
                 return False
             # The server's defaults can make an update change nothing, and then no event follows.
             if action == "update" and answer["metadata"]["resourceVersion"] == metadata["resourceVersion"]:

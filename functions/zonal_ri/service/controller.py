@@ -18,8 +18,8 @@ from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.heartbeat import beat
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.refill import Mode, RefillSettings
-from zonal_ri.karpenter.sync import LEASE, Change, Report, Syncer
-from zonal_ri.kube.lease import NAMESPACE, Lease
+from zonal_ri.karpenter.sync import Change, Report, Syncer
+from zonal_ri.kube.lease import NAMESPACE, SYNC, Lease
 from zonal_ri.service.health import Health
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
@@ -57,7 +57,7 @@ class Controller:
         self.health = Health()
         self.health.ready = False
         self.syncer = Syncer(kube, clock, options.wait, dry_run=options.dry_run, may_write=self._may_write)
-        self._lease = Lease(kube, LEASE)
+        self._lease = Lease(kube, SYNC)
         self._ledger = ledger
         self._catalog = catalog
         self._commitments = commitments
@@ -161,7 +161,7 @@ class Controller:
                     known=known,
                 )
                 if self._lease.held and not self._stop.is_set():  # or the pass may have skipped writes
-                    beat(self._lease)
+                    beat(self._lease, report.not_set)
             else:
                 self.syncer.read_cluster()  # so that it is ready to take over
             self.health.ready = not missing
@@ -199,7 +199,7 @@ class Controller:
         if self._lease.forbidden:
             missing["lease"] = (
                 "this replica writes nothing, because it lacks the right to get, create and update "
-                f"the Lease {NAMESPACE}/{LEASE}. {_REMEDY}: {self._lease.error}"
+                f"the Lease {NAMESPACE}/{SYNC}. {_REMEDY}: {self._lease.error}"
             )
         mirrors = [*self.syncer.mirrors.values(), *self._refill.mirrors]
         if kinds := sorted({mirror.kind for mirror in mirrors if mirror.forbidden}):
