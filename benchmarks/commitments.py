@@ -3,7 +3,6 @@
 import random
 import time
 from collections import Counter
-from dataclasses import replace
 
 from benchmarks import clusters, organizations, placement
 from benchmarks.market import NOW, catalog
@@ -109,7 +108,7 @@ def _consolidate(profile, size, seconds):
     )
 
     def planned(commitments):
-        supply = replace(require_supply(pools), commitments=commitments)
+        supply = require_supply(pools, commitments)
         return make_plan(cluster, catalog(), supply, Settings(time_limit=seconds), NOW)
 
     def billed(plan):

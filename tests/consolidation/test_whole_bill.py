@@ -3,7 +3,6 @@
 import random
 from collections import Counter
 from copy import deepcopy
-from dataclasses import replace
 from itertools import chain, count, product
 
 import pytest
@@ -37,7 +36,7 @@ def planned(loaded, seed, size, settings, tick=0.0, *, auto_mode=False):
         cluster = Cluster.parse(chain.from_iterable(documents.values()))
     market = Market.random(rng)
     fleet = [(kind, A) for kind, _ in nodes]
-    supply = replace(require_supply(market.pools(fleet)), commitments=market.commitments(fleet))
+    supply = require_supply(market.pools(fleet), market.commitments(fleet))
     return nodes, market, make_plan(cluster, loaded, supply, settings, NOW, count(0, tick).__next__)
 
 

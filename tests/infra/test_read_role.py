@@ -29,7 +29,10 @@ def test_the_role_allows_just_what_is_called_through_it(world):
     payer.api.before = lambda action, _: called.add(iam_name(action, "ec2"))
     organization.before = lambda account, action, _: account == payer.id and called.add(iam_name(action))
 
-    found = live_organization.read(None, organization=True, role=None, now=world.clock(), progress=print)
+    reading = live_organization.read_accounts(
+        None, organization=True, role=None, now=world.clock(), progress=print
+    )
+    found = reading.organization()
 
     assert (len(found.plans), found.unread) == (1, ())
     statements = [each for policy in ROLE["Policies"] for each in policy["PolicyDocument"]["Statement"]]

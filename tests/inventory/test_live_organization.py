@@ -46,9 +46,9 @@ def no_backoff(monkeypatch):
 
 def read(world, *, organization=True, role=None, lines=None):
     progress = (lines if lines is not None else []).append
-    return live_organization.read(
+    return live_organization.read_accounts(
         None, organization=organization, role=role, now=world.clock(), progress=progress
-    )
+    ).organization()
 
 
 def refusing(code, action, times=1000):

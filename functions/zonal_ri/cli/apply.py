@@ -4,7 +4,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from datetime import UTC, datetime, timedelta
@@ -23,23 +23,23 @@ from zonal_ri.consolidation.plan import Plan, Settings
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import KINDS
 from zonal_ri.inputs.documents.home import node_instance_ids
+from zonal_ri.inputs.interface import Inputs
 from zonal_ri.karpenter.apply.run import Outcome, Run
 from zonal_ri.karpenter.apply.session import Session, holding
 from zonal_ri.karpenter.apply.view import Viewer
 from zonal_ri.kube.lease import MOVES, Lease
-from zonal_ri.sources import Sources
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
 
 def check_apply_options(
-    sources: Sources, *, at: str | None, yes: bool, timeout: timedelta, output: Format
+    inputs: Inputs, *, at: str | None, yes: bool, timeout: timedelta, output: Format
 ) -> None:
     if at:
         raise InputError("--apply acts now, so it takes no --at")
-    if kinds := [kind for kind in KINDS if sources.exports.has(kind)]:
-        file = sources.exports.first_file(kinds[0])
+    if kinds := [kind for kind in KINDS if inputs.exports.has(kind)]:
+        file = inputs.exports.first_file(kinds[0])
         raise InputError(f"{file} holds a {kinds[0]}, but --apply reads the live cluster: leave it out")
     if output is Format.JSON and not yes:
         raise InputError("-o json cannot show the plan and ask: add --yes")
@@ -48,7 +48,7 @@ def check_apply_options(
 
 
 def apply_plan(
-    kube: "Kube", sources: Sources, settings: Settings, timeout: timedelta, *, yes: bool, output: Format
+    kube: "Kube", inputs: Inputs, settings: Settings, timeout: timedelta, *, yes: bool, output: Format
 ) -> None:
     def approve(plan: Plan) -> bool:
         warn(plan.warnings)
@@ -59,11 +59,15 @@ def apply_plan(
             flush_results()
         return yes or not plan.moves or _confirmed()
 
-    read_commitments = _commitments_reader(kube, sources)
-    if sources.offline:
-        warn(["the RIs come from files, so a slot that has been taken since will look free"])
-    elif sources.organizations.last and not sources.table:
-        warn(["with no ledger the RIs are counted once, so a slot that is taken later will look free"])
+    inputs = inputs.for_cluster(node_instance_ids(kube.export("Node")))
+    first = [inputs.commitments]
+
+    def read_commitments() -> Commitments:
+        return first.pop() if first else inputs.renewed().commitments
+
+    pools = inputs.pools()
+    if pools and not inputs.table:
+        warn([inputs.why_pools_age])
     lease = Lease(kube, MOVES)
     session = Session(
         kube=kube,
@@ -73,7 +77,7 @@ def apply_plan(
         timeout=timeout,
         may_write=lambda: lease.held,
     )
-    viewer = Viewer(session, sources.catalog(), sources.pools(), sources.exports, read_commitments)
+    viewer = Viewer(session, inputs.catalog(), pools, inputs.exports, read_commitments)
     with _ending_as_on_ctrl_c(), holding(lease, time.sleep, note):
         plan, outcome = Run(session, viewer, settings, approve).run()
 
@@ -84,16 +88,6 @@ def apply_plan(
     if outcome.stopped:
         note(f"error: {outcome.stopped}")
         raise typer.Exit(FAILED)
-
-
-def _commitments_reader(kube: "Kube", sources: Sources) -> Callable[[], Commitments]:
-    """Reads once now, since that settles whose pools and catalog are used. Only AWS is read again."""
-    instance_ids = node_instance_ids(kube.export("Node"))
-    first = sources.commitments(instance_ids)
-    if sources.organizations.in_files:
-        return lambda: first
-    unused = [first]
-    return lambda: unused.pop() if unused else sources.commitments(instance_ids)
 
 
 def _confirmed() -> bool:

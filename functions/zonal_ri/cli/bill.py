@@ -2,11 +2,11 @@ from collections.abc import Sequence
 
 from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.cli.commitment_options import with_commitments
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import At, Files, Format, Output, Region
 from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, say_wrapped, warn
 from zonal_ri.cli.tables import print_table
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.pricing.auto_mode import fees_of
 from zonal_ri.pricing.statement import Statement, Use
 
@@ -20,11 +20,9 @@ def bill(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what is paid On-Demand, and each commitment's use."""
-    organizations = open_sources(files, at=at, region=region, commitments=commitments).organizations
-    reading = organizations.read()
-    organization = organizations.organization(reading)
-    not_seen = organizations.not_seen(reading)
-    warn(in_words(not_seen))
+    inputs = open_inputs(files, at=at, region=region, commitments=commitments)
+    organization = inputs.organization
+    warn(in_words(inputs.not_seen))
     whole = Statement.of(organization)
     statement = whole.of_account(commitments.account)
     uses = statement.commitments
@@ -44,7 +42,7 @@ def bill(
                 "idle_hourly_cost": idle_cost if all_known else None,
                 "why_unknown": statement.why_unknown,
                 "warnings": list(statement.missing_rates.values()),
-                "not_seen": not_seen,
+                "not_seen": inputs.not_seen,
                 "commitments": uses,
                 "skipped": [{"id": each.name, "reason": each.reason} for each in organization.not_in_force],
             }

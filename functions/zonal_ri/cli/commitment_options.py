@@ -7,9 +7,9 @@ from typing import Annotated, Any
 
 import typer
 
+from zonal_ri.inputs.options import CommitmentOptions
 from zonal_ri.inventory.commitment_records import account_id
 from zonal_ri.inventory.listings import naming
-from zonal_ri.organizations import CommitmentOptions
 
 
 def with_commitments(command: Callable[..., None]) -> Callable[..., None]:

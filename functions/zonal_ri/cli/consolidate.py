@@ -6,7 +6,7 @@ import typer
 from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.cli.apply import apply_plan, check_apply_options
 from zonal_ri.cli.commitment_options import with_commitments
-from zonal_ri.cli.inputs import open_cluster, open_sources
+from zonal_ri.cli.inputs import open_cluster, open_inputs
 from zonal_ri.cli.options import (
     AllowAccelerated,
     At,
@@ -27,10 +27,9 @@ from zonal_ri.cli.suggestions import warn_of_idle_globs
 from zonal_ri.consolidation import Cluster, Settings, planner
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.home import node_instance_ids
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.kube.cluster import KINDS
 from zonal_ri.ledger.supply import require_supply
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
-from zonal_ri.sources import Sources
 
 
 @with_commitments
@@ -75,18 +74,17 @@ def consolidate(
         min_fill=min_fill,
         unattended=yes,
     )
-    sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
-    if _is_live(sources):
-        sources.organizations.options = replace(commitments, own_by_default=True)
+    commitments = replace(commitments, own_by_default=True)
+    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
     if apply:
         patience = read_duration("--timeout", timeout)
-        check_apply_options(sources, at=at, yes=yes, timeout=patience, output=output)
-        apply_plan(open_cluster(kubeconfig, context), sources, settings, patience, yes=yes, output=output)
+        check_apply_options(inputs, at=at, yes=yes, timeout=patience, output=output)
+        apply_plan(open_cluster(kubeconfig, context), inputs, settings, patience, yes=yes, output=output)
         return
     if yes:
         raise InputError("--yes answers the question that --apply asks, and no --apply was given")
 
-    found = sources.exports
+    found = inputs.exports
     from_files = found.has("Node")
     if not from_files:
         if any(map(found.has, KINDS)):
@@ -95,12 +93,13 @@ def consolidate(
             )
         live = open_cluster(kubeconfig, context).export(*KINDS, "NodeClaim")
         found = replace(found, documents=found.documents | live.documents)
-    priced_by = sources.commitments(node_instance_ids(found))
+        inputs = inputs.for_cluster(node_instance_ids(live))
+    priced_by = inputs.commitments
     cluster = Cluster.exported(found) if from_files else Cluster(found)
-    catalog = sources.catalog()
-    supply = replace(require_supply(sources.pools()), commitments=priced_by)
+    catalog = inputs.catalog()
+    supply = require_supply(inputs.pools(), priced_by)
     warn_of_idle_globs(only_pools, supply.snapshot.offerings)
-    plan = planner.make_plan(cluster, catalog, supply, settings, sources.now)
+    plan = planner.make_plan(cluster, catalog, supply, settings, inputs.now)
     warn(plan.warnings)
     warn(in_words(plan.not_seen))
     if output is Format.JSON:
@@ -112,9 +111,3 @@ def consolidate(
                 "The plan shows that a fit exists. kube-scheduler may choose another: it will not follow "
                 "the plan unaided, so a drain by hand can leave pods Pending. --apply steers each pod."
             )
-
-
-def _is_live(sources: Sources) -> bool:
-    """Whether the plan is of the AWS account at hand, and not of whatever the files describe."""
-    files = sources.exports
-    return bool(sources.table) or not (files.has("Node") or files.has("InstanceTypes"))

@@ -12,7 +12,7 @@ from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.cli.commitment_options import with_commitments
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import (
     AllowAccelerated,
     At,
@@ -27,16 +27,15 @@ from zonal_ri.cli.options import (
 from zonal_ri.cli.output import print_json, say, say_wrapped, warn
 from zonal_ri.cli.suggestions import nearest_pool
 from zonal_ri.cli.tables import print_table
-from zonal_ri.counts import count_accounts
 from zonal_ri.errors import InputError, ZonalRiError
+from zonal_ri.inputs.interface import Inputs
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.inventory.ec2 import MAY_FILL_A_SLOT, Ec2
 from zonal_ri.launches.fences import Fences
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 from zonal_ri.pricing import explain as pricing
 from zonal_ri.pricing.regional import RegionalRi
 from zonal_ri.pricing.statement import Statement
 from zonal_ri.scheduling.batch import Batch
-from zonal_ri.sources import Sources
 
 
 @with_commitments
@@ -56,14 +55,14 @@ def explain(
     output: Output = Format.TABLE,
 ) -> None:
     """Say why a pool or commitment is idle, what covers an instance, or where a NodeClaim goes."""
-    sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
-    node_claims = {claim.name: claim for claim in sources.manifests.node_claims}
+    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+    node_claims = {claim.name: claim for claim in inputs.manifests.node_claims}
     if claim := node_claims.get(subject):
-        priced_by = sources.commitments()
+        priced_by = inputs.commitments
         batch = Batch(
-            sources.manifests,
-            sources.catalog(),
-            sources.pools(),
+            inputs.manifests,
+            inputs.catalog(),
+            inputs.pools(),
             allow_accelerated=allow_accelerated,
             commitments=priced_by,
             fences=Fences(only_pools, min_fill),
@@ -71,7 +70,7 @@ def explain(
         explanation = batch.explain(claim)
         warn(batch.plan().warnings)
     else:
-        explanation = _from_records(sources, subject)
+        explanation = _from_records(inputs, subject)
     if output is Format.JSON:
         print_json(explanation)
         return
@@ -82,41 +81,35 @@ def explain(
         print_table(["Id", "What", "Why"], rows)
 
 
-def _from_records(sources: Sources, subject: str) -> Explanation:
-    counted = _counted(sources, subject)
-    explanation = _joined(counted, _billed(sources, subject, counted))
-    snapshot = _read_ledger(sources)
+def _from_records(inputs: Inputs, subject: str) -> Explanation:
+    counted = _counted(inputs, subject)
+    explanation = _joined(counted, _billed(inputs, subject, counted))
+    snapshot = _read_ledger(inputs)
     damage = accounting.damage_concerning(snapshot, subject) if snapshot else ()
     if explanation is None and damage:
         return Explanation(subject, "damage", "The ledger has left it out, or repaired it.", damage)
     if explanation is None:
-        where = "the files" if sources.organizations.in_files else "this account and Region"
         if "/" in subject:
-            pool_ids = [holding.pool.pool_id for holding in count_accounts(sources).holdings]
-            raise InputError(f"no pool {subject} in {where}{nearest_pool(subject, pool_ids)}")
+            pool_ids = [holding.pool.pool_id for holding in inputs.counts().holdings]
+            raise InputError(f"no pool {subject} in {inputs.where}{nearest_pool(subject, pool_ids)}")
         raise InputError(
-            f"no pool, RI, instance or NodeClaim {subject} in {where}, nor any such plan or reservation; "
-            "`zonal-ri report` lists the pools, and `zonal-ri bill` the commitments"
+            f"no pool, RI, instance or NodeClaim {subject} in {inputs.where}, nor any such plan or "
+            "reservation; `zonal-ri report` lists the pools, and `zonal-ri bill` the commitments"
         )
-    view = _ledger_view(snapshot, str(sources.table), subject) if explanation.kind == "pool" else ()
+    view = _ledger_view(snapshot, str(inputs.table), subject) if explanation.kind == "pool" else ()
     return replace(explanation, details=(*view, *damage, *explanation.details))
 
 
-def _counted(sources: Sources, subject: str) -> Explanation | None:
+def _counted(inputs: Inputs, subject: str) -> Explanation | None:
     """What the count of Zonal RI slots says of it."""
-    if not sources.organizations.reads_accounts:
-        if sources.organizations.in_files and not sources.offline:
-            return None
-        return accounting.explain(sources.census(partial(_same_family, subject)), subject)
-
-    counts = count_accounts(sources)
+    counts = inputs.counts_to_explain(partial(_same_family, subject))
     warn(f"{each.name} was not read: {each.reason}" for each in counts.unread)
     explained = {account: accounting.explain(census, subject) for account, census in counts.censuses}
     found = {account: explanation for account, explanation in explained.items() if explanation}
     if len(found) > 1:
         raise InputError(f"{' and '.join(map(str, found))} each have {subject}: choose one with --account")
     for account, explanation in found.items():
-        details = [Detail(str(account), "account", "it belongs to this account")]
+        details = [Detail(str(account), "account", "it belongs to this account")] if account else []
         for holding in counts.holdings:
             if (holding.account, holding.pool.pool_id) == (account, subject) and holding.lent:
                 reason = f"other accounts' instances take the discount of {holding.lent} of its idle slots"
@@ -125,21 +118,21 @@ def _counted(sources: Sources, subject: str) -> Explanation | None:
     return None
 
 
-def _billed(sources: Sources, subject: str, counted: Explanation | None) -> Explanation | None:
+def _billed(inputs: Inputs, subject: str, counted: Explanation | None) -> Explanation | None:
     """What the whole bill says of it. With no flag, AWS is asked only about an id that the count lacks."""
     if "/" in subject:  # a pool is no commitment
         return None
-    may_be_live_commitment = not (counted or sources.organizations.in_files or subject.startswith("i-"))
-    if not (sources.has_other_commitments or may_be_live_commitment):
-        if counted and counted.kind in ("instance", "ri"):
-            warn(in_words(sources.commitments().not_seen))
-        return None
+    search = not (counted or subject.startswith("i-"))
     try:
-        organization = sources.organizations.organization(sources.organizations.latest())
+        organization = inputs.bill_beyond_the_pools(search=search)
     except ZonalRiError as error:
-        if not (counted or may_be_live_commitment):
+        if not counted and (isinstance(error, InputError) or not search):
             raise
         warn([f"the bill was not worked out: {error}"])
+        return None
+    if organization is None:
+        if counted and counted.kind in ("instance", "ri"):
+            warn(in_words(inputs.commitments.not_seen))
         return None
     return pricing.explain(Statement.of(organization), subject)
 
@@ -161,11 +154,11 @@ def _same_family(subject: str, ec2: Ec2, keys: Collection[PoolKey]) -> dict[str,
     return ec2.listing(patterns, states=(*MAY_FILL_A_SLOT, "stopped")) | named_instance
 
 
-def _read_ledger(sources: Sources) -> Snapshot | None:
-    if sources.offline or not sources.table:
+def _read_ledger(inputs: Inputs) -> Snapshot | None:
+    if not inputs.table:
         return None
     try:
-        return sources.ledger.snapshot()
+        return inputs.ledger.snapshot()
     except ZonalRiError as error:
         warn([f"the ledger was not read: {error}"])
         return None

@@ -21,7 +21,7 @@ from zonal_ri.accounting.history import (
 )
 from zonal_ri.accounting.times import from_millis, to_millis
 from zonal_ri.cli.history_chart import print_pools
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import Region, TableName
 from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.streams import note
@@ -52,7 +52,7 @@ def history(
 ) -> None:
     """Show each pool's used, idle and unknown slot-hours by day, and what the idle ones cost."""
     asked = None if since is None else _parse_date(since)
-    snapshot = open_sources(table=table, region=region).snapshot()  # raises if no sweep has run
+    snapshot = open_inputs(table=table, region=region).snapshot()  # raises if no sweep has run
     now = to_millis(clock.system_time() + snapshot.clock_correction)
     start = _start(asked, now)
     recorded = read_days(Table(str(table), aws.client("dynamodb", aws.PATIENT, region=region)), start, now)

@@ -1,4 +1,4 @@
-"""A command's options, turned into the sources and the cluster that it reads."""
+"""A command's options, turned into the inputs and the cluster that it reads."""
 
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
@@ -6,25 +6,26 @@ from typing import TYPE_CHECKING
 from zonal_ri.cli.options import needs_extra
 from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
-from zonal_ri.sources import Sources
+from zonal_ri.inputs.interface import Inputs
+from zonal_ri.inputs.opening import choose_inputs
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
 
-def open_sources(
+def open_inputs(
     files: list[str] | None = None,
     *,
     table: str | None = None,
     at: str | None = None,
     region: str | None = None,
     commitments: CommitmentOptions = NO_OPTIONS,
-) -> Sources:
+) -> Inputs:
     if at and not files:
         raise InputError("--at sets the clock for files, and no -f was given")
     now = _parse_time(at) if at else datetime.now(UTC)
-    return Sources(files or [], table=table, region=region, now=now, note=note, commitments=commitments)
+    return choose_inputs(files or [], commitments, table=table, region=region, now=now, note=note)
 
 
 def open_cluster(kubeconfig: str | None, context: str | None) -> "Kube":

@@ -3,7 +3,7 @@ from typing import Annotated, Any
 
 import typer
 
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import Files, Format, Output, Region
 from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.tables import print_table
@@ -31,9 +31,9 @@ def instance_types(
     output: Output = Format.TABLE,
 ) -> None:
     """Show instance types as Karpenter sees them: labels and allocatable resources."""
-    sources = open_sources(files, region=region)
-    ref = _choose_node_class(sources.manifests, node_class)
-    launches = LaunchModel(sources.catalog(prices=False), sources.manifests)
+    inputs = open_inputs(files, region=region)
+    ref = _choose_node_class(inputs.manifests, node_class)
+    launches = LaunchModel(inputs.catalog(prices=False), inputs.manifests)
     grid = launches.grid(ref, Requirements(), {})
     warn(launches.warnings)
     usable = usable_types(grid)

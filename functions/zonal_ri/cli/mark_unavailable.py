@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import Format, Output, Region, TableName
 from zonal_ri.cli.output import print_json, say
 
@@ -16,7 +16,7 @@ def mark_unavailable(
     output: Output = Format.TABLE,
 ) -> None:
     """Hide an offering from every scheduler for 3 minutes, after EC2 had no capacity."""
-    open_sources(table=table, region=region).ledger.mark_unavailable(instance_type, zone, capacity_type)
+    open_inputs(table=table, region=region).ledger.mark_unavailable(instance_type, zone, capacity_type)
     if output is Format.JSON:
         print_json({"instance_type": instance_type, "zone": zone, "capacity_type": capacity_type})
     else:

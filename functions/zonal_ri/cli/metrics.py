@@ -1,12 +1,11 @@
 from collections.abc import Callable
-from datetime import UTC, datetime
 from threading import Event
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from zonal_ri.catalog.catalog import Catalog
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import (
     AllTypes,
     At,
@@ -20,13 +19,13 @@ from zonal_ri.cli.options import (
     needs_extra,
 )
 from zonal_ri.cli.output import print_json, warn
+from zonal_ri.inputs.interface import Inputs
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.ledger.supply import Supply, read_supply
 from zonal_ri.service.catalog import LatestCatalog
 from zonal_ri.service.health import Health
 from zonal_ri.service.log import StateLog
 from zonal_ri.service.process import run_until_stopped
-from zonal_ri.sources import Sources
 
 if TYPE_CHECKING:
     from prometheus_client import CollectorRegistry
@@ -46,37 +45,37 @@ def metrics(
     output: Output = Format.TABLE,
 ) -> None:
     """Serve Prometheus metrics of the pools, and of offerings and their prices."""
-    sources = open_sources(files, table=table, at=at, region=region)
-    manifests = sources.manifests
-    if once or not (table or sources.offline):
-        sources.snapshot()  # a server rides out a failing ledger, but one look should fail
+    inputs = open_inputs(files, table=table, at=at, region=region)
+    manifests = inputs.manifests
+    if once or not inputs.table:
+        inputs.snapshot()  # a server rides out a failing ledger, but one look should fail
     if once:
-        catalog = sources.catalog()
+        catalog = inputs.catalog()
         warn(catalog.warnings)
-        _print(registry(sources, lambda: catalog, lambda: manifests, all_types=all_types), output)
+        _print(registry(inputs, lambda: catalog, lambda: manifests, all_types=all_types), output)
         return
 
     with needs_extra("metrics"):
         from zonal_ri.service.server import serving
 
     def work(stop: Event) -> None:
-        latest = LatestCatalog(sources.catalog)
+        latest = LatestCatalog(inputs.catalog)
         latest.keep_fresh(stop)
-        with serving(registry(sources, latest, lambda: manifests, all_types=all_types), Health(), host, port):
+        with serving(registry(inputs, latest, lambda: manifests, all_types=all_types), Health(), host, port):
             stop.wait()
 
     run_until_stopped(work)
 
 
 def registry(
-    sources: Sources, catalog: Callable[[], Catalog], manifests: Callable[[], Manifests], *, all_types: bool
+    inputs: Inputs, catalog: Callable[[], Catalog], manifests: Callable[[], Manifests], *, all_types: bool
 ) -> "CollectorRegistry":
     with needs_extra("metrics"):
         from prometheus_client import CollectorRegistry
 
         from zonal_ri.service.metrics import Collector
 
-    pools = sources.snapshot().offerings if sources.offline else sources.ledger
+    pools = inputs.pools()
     troubles = StateLog()
 
     def supply() -> Supply:
@@ -84,11 +83,8 @@ def registry(
         troubles.state(f"warning: {line}" for line in found.warnings)
         return found
 
-    def clock() -> datetime:
-        return sources.now if sources.offline else datetime.now(UTC)
-
     metrics = CollectorRegistry()
-    metrics.register(Collector(supply, catalog, manifests, clock, all_types=all_types))
+    metrics.register(Collector(supply, catalog, manifests, inputs.clock, all_types=all_types))
     return metrics
 
 

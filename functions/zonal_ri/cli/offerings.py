@@ -2,12 +2,12 @@ from collections.abc import Sequence
 from datetime import datetime, timedelta
 
 from zonal_ri.accounting.offerings import Damage, Offering
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import At, Files, Format, Output, Region, TableName
 from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import ZonalRiError
-from zonal_ri.sources import Sources
+from zonal_ri.inputs.interface import Inputs
 
 _MOST_WARNINGS = 20
 
@@ -20,31 +20,31 @@ def offerings(
     output: Output = Format.TABLE,
 ) -> None:
     """Show the ledger's pools as a scheduler sees them."""
-    sources = open_sources(files, table=table, at=at, region=region)
-    snapshot = sources.snapshot()
+    inputs = open_inputs(files, table=table, at=at, region=region)
+    snapshot = inputs.snapshot()
     if any(pool.stale for pool in snapshot.offerings):
         warn(["stale pools offer nothing until a sweep renews them"])
     elif not snapshot.complete:
         warn(["no sweep has finished lately, so pools may be missing"])
     if snapshot.clock_correction:
         warn([_wrong_clock(snapshot.clock_correction)])
-    damage = snapshot.damage + _damaged_marks(sources)
+    damage = snapshot.damage + _damaged_marks(inputs)
     _warn_of(damage)
     if output is Format.JSON:
         print_json({"pools": snapshot.offerings, "damage": damage})
     elif snapshot.offerings:
-        _print_offerings(snapshot.offerings, sources.now + snapshot.clock_correction)
+        _print_offerings(snapshot.offerings, inputs.now + snapshot.clock_correction)
     elif damage:
         say("No pool can be shown. The warnings say what was left out.")
     else:
         say("No pools: the last sweep found no Zonal RI that counts. `zonal-ri report` says why.")
 
 
-def _damaged_marks(sources: Sources) -> tuple[Damage, ...]:
-    if sources.offline:
+def _damaged_marks(inputs: Inputs) -> tuple[Damage, ...]:
+    if not inputs.table:
         return ()
     try:
-        return sources.ledger.damaged_marks()
+        return inputs.ledger.damaged_marks()
     except ZonalRiError as error:
         warn([f"the out-of-capacity marks were not checked: {error}"])
         return ()

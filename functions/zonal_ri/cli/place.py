@@ -10,7 +10,7 @@ from zonal_ri.accounting.organization import UNNAMED, Organization
 from zonal_ri.accounting.pools import ON_DEMAND
 from zonal_ri.cli.claim import printed_fields
 from zonal_ri.cli.commitment_options import with_commitments
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import (
     AllowAccelerated,
     At,
@@ -29,11 +29,11 @@ from zonal_ri.cli.streams import flush_results
 from zonal_ri.cli.suggestions import warn_of_idle_globs
 from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import AwsError, InputError
+from zonal_ri.inputs.interface import Inputs
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.launches.fences import Fences
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 from zonal_ri.scheduling import placement
 from zonal_ri.scheduling.plan import Placement, Plan
-from zonal_ri.sources import Sources
 
 
 @with_commitments
@@ -53,17 +53,17 @@ def place(
     """Choose a launch for each NodeClaim: free RI slots first, then Karpenter's choice."""
     if not files:
         raise InputError("no NodeClaims: pass them with -f, as from kubectl get nodeclaims -o json")
-    sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
-    manifests = sources.manifests
+    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+    manifests = inputs.manifests
     lease = read_duration("--ttl", ttl)
-    if claim and (sources.offline or not table):
+    if claim and not inputs.table:
         raise InputError("--claim needs the ledger: pass --table, and no file that holds RIs")
     if not manifests.node_claims:
         warn(["the files hold no NodeClaim"])
     fences = Fences(only_pools, min_fill)
-    priced_by = _commitments(sources)
-    catalog = sources.catalog()
-    pools = sources.pools()
+    priced_by = _commitments(inputs)
+    catalog = inputs.catalog()
+    pools = inputs.pools()
     warn_of_idle_globs(only_pools, pools)
     with placement.placing(
         manifests,
@@ -85,10 +85,10 @@ def place(
     warn(in_words(plan.not_seen))
 
 
-def _commitments(sources: Sources) -> Commitments:
+def _commitments(inputs: Inputs) -> Commitments:
     """A launch may go on when AWS cannot be read. It is then placed by the Zonal RIs, at an unknown cost."""
     try:
-        return sources.commitments()
+        return inputs.commitments
     except AwsError as error:
         unread = Omission("the Organization", str(error))
         return Commitments(Organization(accounts=(), unread=[unread]), UNNAMED)

@@ -7,7 +7,7 @@ import yaml
 
 from zonal_ri.accounting.offerings import UNREAD
 from zonal_ri.cli.commitment_options import with_commitments
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import (
     At,
     Cluster,
@@ -19,11 +19,11 @@ from zonal_ri.cli.options import (
 )
 from zonal_ri.cli.output import print_json, warn
 from zonal_ri.errors import InputError, UnavailableError
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.render import Inputs, Renderer
 from zonal_ri.kube.objects import Objects
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 
 
 class ManifestFormat(StrEnum):
@@ -44,21 +44,21 @@ def render(
     output: Annotated[ManifestFormat, typer.Option("--output", "-o")] = ManifestFormat.YAML,
 ) -> None:
     """Print a capped NodePool for each opted-in NodePool and each pool that it can use."""
-    sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
-    objects = Objects.from_exports(sources.exports)
+    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+    objects = Objects.from_exports(inputs.exports)
     if not (objects.originals or objects.generated):
         raise InputError(
             "no NodePool was given: pass -f, with the output of "
             "kubectl get nodepools,nodeclaims,ec2nodeclasses,daemonsets -A -o json"
         )
-    priced_by = sources.commitments()
-    catalog = sources.catalog(prices=priced_by.reach_beyond_the_pools)
+    priced_by = inputs.commitments
+    catalog = inputs.catalog(prices=priced_by.reach_beyond_the_pools)
     known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster)
     if known.failure:
         warn([known.failure])
     outage = []
     try:
-        snapshot = sources.snapshot()
+        snapshot = inputs.snapshot()
     except UnavailableError as error:
         # With no instance tags to go by, only the cluster can say which NodePools a prune must spare.
         if not _is_live_cluster(objects):
@@ -67,7 +67,7 @@ def render(
             ) from error
         snapshot = UNREAD
         outage.append(f"the ledger was not read: {error}")
-    inputs = Inputs(
+    to_render = Inputs(
         cluster=cluster,
         objects=objects,
         snapshot=snapshot,
@@ -76,9 +76,9 @@ def render(
         overlays=overlays,
         every_node_claim=bool(outage),
     )
-    manifests, notes = Renderer(inputs).everything()
+    manifests, notes = Renderer(to_render).everything()
     warn(outage + (notes if verbose else summarized(notes)))
-    if not sources.exports.has("DaemonSet"):
+    if not inputs.exports.has("DaemonSet"):
         warn(["no DaemonSet was given, so none was checked for selecting a NodePool by name"])
     if output is ManifestFormat.JSON:
         print_json({"apiVersion": "v1", "kind": "List", "items": manifests}, sort_keys=True)

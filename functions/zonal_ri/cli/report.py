@@ -6,12 +6,12 @@ from zonal_ri.accounting.census import Census
 from zonal_ri.accounting.holdings import Holding, Totals
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.cli.commitment_options import with_commitments
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import At, Files, Format, Output, Region
 from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, say_wrapped, warn
 from zonal_ri.cli.tables import print_table
-from zonal_ri.counts import Counts, count_accounts
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
+from zonal_ri.inputs.counts import Counts
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 
 # A report is often saved or pasted into a ticket, so it keeps to the screen's width there too.
 _print_table = partial(print_table, in_a_pipe_too=True)
@@ -27,7 +27,7 @@ def report(
     output: Output = Format.TABLE,
 ) -> None:
     """Count idle slots, from files or live EC2."""
-    counts = count_accounts(open_sources(files, at=at, region=region, commitments=commitments))
+    counts = open_inputs(files, at=at, region=region, commitments=commitments).counts()
     skipped = []
     for _, census in counts.censuses:
         skipped += [{"id": each.ri.id, "reason": each.reason} for each in census.verdicts if each.reason]

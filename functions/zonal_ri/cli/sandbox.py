@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from zonal_ri.accounting.times import Clock
-from zonal_ri.cli.inputs import open_sources
+from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import Files, Format, Host, Output, Port, needs_extra
 from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.streams import flush_results, note
 from zonal_ri.errors import InputError
-from zonal_ri.organizations import CommitmentOptions
+from zonal_ri.inputs.from_files import OfflineInputs
+from zonal_ri.inputs.interface import Inputs
+from zonal_ri.inputs.options import CommitmentOptions
 from zonal_ri.sandbox.clock import LateClock
 from zonal_ri.service.process import stop_signal
-from zonal_ri.sources import Sources
 
 if TYPE_CHECKING:
     from zonal_ri.sandbox.exported import Exported
@@ -56,8 +57,8 @@ def sandbox(
     """Serve local stand-ins for AWS, with sample accounts or your own exports."""
     if (account or region) and not files:
         raise InputError("--account and --region choose among files, and no -f was given")
-    sources = open_sources(files, at=at, region=region, commitments=CommitmentOptions(account=account))
-    exported = _exported(sources) if files else None
+    inputs = open_inputs(files, at=at, region=region, commitments=CommitmentOptions(account=account))
+    exported = _exported(inputs) if files else None
     clock = LateClock(timedelta())
     with stop_signal() as stop, open_sandbox(clock, host, port) as aws:
         from zonal_ri.sandbox.exported import load
@@ -65,7 +66,7 @@ def sandbox(
         from zonal_ri.sandbox.server import client_environment
 
         if exported:
-            warn(load(aws, clock, exported, shift=clock() - sources.now if at else timedelta()))
+            warn(load(aws, clock, exported, shift=clock() - inputs.now if at else timedelta()))
         else:
             _load_samples(aws, clock, with_a_past=reconcile)
         pipeline = Pipeline(aws) if reconcile else None
@@ -91,27 +92,24 @@ def sandbox(
                     pipeline.sweep()
 
 
-def _exported(sources: Sources) -> "Exported":
+def _exported(inputs: Inputs) -> "Exported":
     """Every record is parsed here, so that a bad file is named now and not served."""
     with needs_extra("demo"):
         from zonal_ri.sandbox.exported import Exported
 
-    if not sources.offline:
+    if not isinstance(inputs, OfflineInputs):
         raise InputError("the files hold no RIs: add the output of aws ec2 describe-reserved-instances")
-    sources.census()
-    organizations = sources.organizations
-    reading = organizations.read()
-    organizations.organization(reading)
-    regions = sorted({account.region for account in reading.accounts if account.region})
-    if sources.region not in ([None, *regions] if len(regions) <= 1 else regions):
+    inputs.snapshot()
+    regions = sorted({account.region for account in inputs.organization.accounts if account.region})
+    if inputs.region not in ([None, *regions] if len(regions) <= 1 else regions):
         raise InputError(f"the files are of {' and '.join(regions) or 'no Region'}: choose one with --region")
-    region = sources.region or min(regions, default=None)
+    region = inputs.region or min(regions, default=None)
     return Exported(
-        accounts=[account for account in reading.accounts if account.region in (region, None)],
-        home=organizations.home(()),
+        accounts=[account for account in inputs.reading.accounts if account.region in (region, None)],
+        home=inputs.home,
         region=region,
-        everything=sources.exports,
-        catalog=sources.catalog_files(),
+        everything=inputs.exports,
+        catalog=inputs.catalog_files(),
     )
 
 

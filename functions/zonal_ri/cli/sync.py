@@ -8,7 +8,7 @@ import typer
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.cli.commitment_options import with_commitments
-from zonal_ri.cli.inputs import open_cluster, open_sources
+from zonal_ri.cli.inputs import open_cluster, open_inputs
 from zonal_ri.cli.metrics import METRICS_PORT, registry
 from zonal_ri.cli.options import (
     AllTypes,
@@ -33,15 +33,16 @@ from zonal_ri.cli.options import (
 from zonal_ri.cli.sync_report import finish
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.home import node_instance_ids
+from zonal_ri.inputs.from_files import OfflineInputs
+from zonal_ri.inputs.interface import Inputs
+from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.sync import Refill, Report, Syncer
-from zonal_ri.organizations import NO_OPTIONS, CommitmentOptions
 from zonal_ri.service.catalog import LatestCatalog
 from zonal_ri.service.commitments import LatestCommitments
 from zonal_ri.service.process import run_until_stopped
-from zonal_ri.sources import Sources
 
 
 @with_commitments
@@ -80,9 +81,10 @@ def sync(
 ) -> None:
     """Keep the capped NodePools current in a cluster, and serve the metrics."""
     commitments = replace(commitments, own_by_default=True)
-    sources = open_sources(files, table=table, at=at, region=region, commitments=commitments)
-    ledger = sources.snapshot if sources.offline else sources.ledger.snapshot
-    if sources.offline and not (once or dry_run):
+    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+    if not isinstance(inputs, OfflineInputs):
+        _ = inputs.ledger  # a missing table is refused before the cluster is touched
+    elif not (once or dry_run):
         raise InputError(
             "RIs in files never change, so a loop would keep old caps: use the ledger, or --once"
         )
@@ -101,12 +103,13 @@ def sync(
     kube = open_cluster(kubeconfig, context)
     if once:
         syncer = Syncer(kube, _now, duration, dry_run=dry_run)
-        priced_by = sources.commitments(node_instance_ids(kube.export("NodeClaim")))
-        catalog = sources.catalog(prices=refill or priced_by.reach_beyond_the_pools)
+        inputs = inputs.for_cluster(node_instance_ids(kube.export("NodeClaim")))
+        priced_by = inputs.commitments
+        catalog = inputs.catalog(prices=refill or priced_by.reach_beyond_the_pools)
         known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster)
-        report = syncer.sync(cluster, catalog, ledger, overlays=overlays, known=known)
+        report = syncer.sync(cluster, catalog, inputs.snapshot, overlays=overlays, known=known)
         if refill and not report.errors:
-            _add_refills(report, Refiller(kube, _now, refill_settings), catalog, ledger(), known)
+            _add_refills(report, Refiller(kube, _now, refill_settings), catalog, inputs.snapshot(), known)
         if known.failure:
             report.errors.append(known.failure)
         if not verbose:
@@ -117,12 +120,12 @@ def sync(
     from zonal_ri.service.controller import Controller, Options
     from zonal_ri.service.server import serving
 
-    def reopen() -> Sources:
+    def reopen() -> Inputs:
         """Files are read again too, since a job may be renewing them."""
-        return open_sources(files, table=table, at=at, region=region, commitments=commitments)
+        return open_inputs(files, table=table, at=at, region=region, commitments=commitments)
 
     def work(stop: Event) -> None:
-        catalog = LatestCatalog(sources.catalog)
+        catalog = LatestCatalog(inputs.catalog)
         catalog.keep_fresh(stop)
         options = Options(
             cluster=cluster,
@@ -132,12 +135,10 @@ def sync(
             refill=refill_settings,
             verbose=verbose,
         )
-        known = LatestCommitments(
-            lambda: KnownCommitments.of(reopen().commitments(), catalog(), cluster), _now
-        )
+        known = LatestCommitments(lambda: KnownCommitments.of(reopen().commitments, catalog(), cluster), _now)
         known.keep_fresh(stop)
-        controller = Controller(kube, ledger, catalog, _now, options, known)
-        metrics = registry(sources, catalog, lambda: controller.syncer.objects.manifests, all_types=all_types)
+        controller = Controller(kube, inputs.snapshot, catalog, _now, options, known)
+        metrics = registry(inputs, catalog, lambda: controller.syncer.objects.manifests, all_types=all_types)
         metrics.register(controller)
         with serving(metrics, controller.health, host, port):
             controller.run(stop)

@@ -10,7 +10,7 @@ from typing import Any
 from zonal_ri import aws
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.instances import Instance
-from zonal_ri.accounting.organization import Organization, UnreadInAccount
+from zonal_ri.accounting.organization import UnreadInAccount
 from zonal_ri.accounting.pools import is_local, location_of, region_of
 from zonal_ri.accounting.reserved import Modification, ReservedInstance
 from zonal_ri.errors import AwsError, InputError
@@ -19,7 +19,7 @@ from zonal_ri.inventory.commitment_records import CAPACITY_RESERVATIONS, PLANS
 from zonal_ri.inventory.ec2 import Ec2
 from zonal_ri.inventory.live_access import Access, Member, Siblings
 from zonal_ri.inventory.live_plans import PlanRates, Rates, plan_pages
-from zonal_ri.inventory.organization import AccountDocuments, assemble
+from zonal_ri.inventory.organization import AccountDocuments, Reading
 from zonal_ri.inventory.parallel import in_parallel
 from zonal_ri.inventory.validation import Document
 
@@ -28,24 +28,6 @@ Progress = Callable[[str], None]
 _MOST_PROGRESS_LINES = 20
 # How EC2 answers an account that has not enabled the Region.
 _NOT_ENABLED = ("AuthFailure", "OptInRequired")
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What AWS answered."""
-
-    caller: str  # the account whose credentials were used
-    accounts: Sequence[AccountDocuments]  # those whose instances and RIs were both read
-    unread: Sequence[Omission]
-    left_out: Siblings  # the accounts that we were not asked to read
-
-
-def read(
-    region: str | None, *, organization: bool, role: str | None, now: datetime, progress: Progress
-) -> Organization:
-    """The caller's own account or, given `organization` or a role, every account. It has no prices."""
-    found = read_accounts(region, organization=organization, role=role, now=now, progress=progress)
-    return assemble(found.accounts, now, live=True, unread=found.unread)
 
 
 def read_accounts(
@@ -64,6 +46,7 @@ def read_accounts(
             f"Accounts that have not enabled {access.region} bring only their plans: {', '.join(closed)}"
         )
     return Reading(
+        now=now,
         caller=access.account,
         accounts=[documents for visit in visits if (documents := visit.documents())],
         unread=[omission for visit in visits if (omission := visit.omission())],

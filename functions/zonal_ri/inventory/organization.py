@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 from functools import cached_property
+from typing import Self
 
 from zonal_ri.accounting.discounts import discounts
 from zonal_ri.accounting.explain import Omission
@@ -23,6 +24,7 @@ from zonal_ri.errors import InputError
 from zonal_ri.inventory import commitment_records as records
 from zonal_ri.inventory.commitment_records import CAPACITY_RESERVATIONS, PLANS, RATES, Odcr, Plan
 from zonal_ri.inventory.listings import Documents, Listings, naming
+from zonal_ri.inventory.live_access import Siblings
 from zonal_ri.inventory.validation import Document
 from zonal_ri.settings import Settings
 
@@ -38,6 +40,33 @@ class AccountDocuments(Listings):
     documents: Documents
     # Rates that are already parsed, by the id of their plan. Such a plan needs no pages of rates.
     rates: Mapping[str, Mapping[Product, float]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Reading:
+    """Each account's records at one time."""
+
+    accounts: Sequence[AccountDocuments]  # those whose instances and RIs were both read
+    unread: Sequence[Omission]
+    now: datetime
+    caller: str | None = None  # the account whose credentials were used. None for files
+    left_out: Siblings = field(default_factory=Siblings)  # the accounts that we were not asked to read
+
+    @property
+    def live(self) -> bool:
+        return self.caller is not None
+
+    def organization(self, lag: timedelta = _LAG) -> Organization:
+        return assemble(self.accounts, self.now, live=self.live, unread=self.unread, lag=lag)
+
+    def with_ris_alone(self) -> Self:
+        """Zonal RIs are applied first, so who takes their discount depends on no plan and no price."""
+        later = (PLANS, RATES, CAPACITY_RESERVATIONS)
+        accounts = []
+        for account in self.accounts:
+            documents = {kind: each for kind, each in account.documents.items() if kind not in later}
+            accounts.append(replace(account, documents=documents))
+        return replace(self, accounts=accounts)
 
 
 def assemble(
