@@ -6,6 +6,7 @@ import time
 from benchmarks.market import catalog, pool
 from tests.objects import GPU, capacity, need, node_claim, types
 from zonal_ri.kube.labels import ARCH, AWS, ZONE
+from zonal_ri.ledger.supply import read_supply
 from zonal_ri.scheduling import Manifests, place
 from zonal_ri.scheduling.batch import Batch
 
@@ -68,7 +69,7 @@ def _claim(rng, number):
 
 def _first_come(manifests, pools):
     """Each NodeClaim in turn takes the smallest free RI that fits it."""
-    together = Batch(manifests, catalog(), pools, allow_accelerated=False)
+    together = Batch(manifests, catalog(), read_supply(pools), allow_accelerated=False)
     free = [each.available for each in together.pools]
     cost = 0
     for choices in together.choices:

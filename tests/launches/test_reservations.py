@@ -11,6 +11,7 @@ from tests.objects import capacity, need
 from tests.reported import free_slots
 from tests.world import A, B
 from zonal_ri.kube.labels import CAPACITY_TYPE, RESERVATION_ID, ZONE
+from zonal_ri.sandbox.server import TABLE
 
 pytestmark = needs_reports
 
@@ -75,6 +76,14 @@ def test_a_nodeclaim_that_allows_nothing_else_gets_the_reservation(cli, listed, 
     plan = cli.json("place", list(case), CATALOG, NO_RIS, *map(listing, listed))
     assert launches(plan) == [first, IN_IT]
     assert any(ID in warning for warning in plan["warnings"]) == (not listed)
+
+
+def test_a_nodeclaim_keeps_the_slot_that_it_claimed_when_the_reservation_empties(world, cli):
+    world.reserve(1, "c5a.xlarge")
+    command = ("place", list(Report(NAME)), CATALOG, {"Reservations": []}, "--table", TABLE, "--claim")
+    for empty in (0, 1):
+        plan = cli.json(*command, listing(empty))
+        assert launches(plan) == [("c5a.xlarge", "on-demand", None, 0)]
 
 
 def cluster_that_selects_it(*capacity_types):

@@ -14,7 +14,8 @@ from tests.world import A, B
 from zonal_ri.inputs.documents import exports
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
-from zonal_ri.pricing.tariff import MICROS, NOT_FOR_SALE, Tariff, to_micros
+from zonal_ri.pricing.money import MICROS, to_micros
+from zonal_ri.pricing.tariff import NOT_FOR_SALE, Tariff
 from zonal_ri.scheduling import Catalog
 from zonal_ri.solver import Program
 
@@ -62,7 +63,7 @@ def test_a_fleet_and_any_change_to_it_cost_what_the_bill_says(prices):
         changed = bill.after(instances(launch), instances(remove))
         assert tally.total == to_micros(bill.total)
         assert tariff.after(tally, remove, launch).total == to_micros(changed.total)
-        assert tariff.least_cost(fleet) <= tally.total
+        assert tariff.tally(remove).total <= tally.total
 
 
 def test_one_more_of_each_host_costs_what_the_bill_says(prices):

@@ -11,8 +11,7 @@ from tests.pricing.markets import TYPES, Market
 from tests.world import A, B
 from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.labels import ZONE
-from zonal_ri.scheduling import Catalog, Manifests
-from zonal_ri.scheduling.placement import Batch
+from zonal_ri.scheduling import Catalog, Manifests, place
 
 
 @pytest.fixture(scope="module")
@@ -29,14 +28,8 @@ def placed(loaded, seed, size):
     claims = [
         node_claim(f"c{n}", types(*kinds), need(ZONE, "In", *zones)) for n, (kinds, zones) in enumerate(wants)
     ]
-    batch = Batch(
-        Manifests.parse(claims),
-        loaded,
-        market.pools(),
-        allow_accelerated=False,
-        commitments=market.commitments(),
-    )
-    return market, wants, batch.plan()
+    plan = place(Manifests.parse(claims), loaded, market.pools(), commitments=market.commitments())
+    return market, wants, plan
 
 
 @pytest.mark.parametrize("size", [3, 13])

@@ -32,6 +32,7 @@ from zonal_ri.inputs.interface import Inputs
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.inventory.ec2 import MAY_FILL_A_SLOT, Ec2
 from zonal_ri.launches.fences import Fences
+from zonal_ri.ledger.supply import read_supply
 from zonal_ri.pricing import explain as pricing
 from zonal_ri.pricing.regional import RegionalRi
 from zonal_ri.pricing.statement import Statement
@@ -62,13 +63,14 @@ def explain(
         batch = Batch(
             inputs.manifests,
             inputs.catalog(),
-            inputs.pools(),
+            read_supply(inputs.pools()),
             allow_accelerated=allow_accelerated,
             commitments=priced_by,
             fences=Fences(only_pools, min_fill),
         )
-        explanation = batch.explain(claim)
-        warn(batch.plan().warnings)
+        decision = batch.decide()
+        explanation = batch.explain(claim, decision)
+        warn(batch.plan(decision).warnings)
     else:
         explanation = _from_records(inputs, subject)
     if output is Format.JSON:

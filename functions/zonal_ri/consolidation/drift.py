@@ -27,7 +27,7 @@ from zonal_ri.kube.cluster import Cluster
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.bill import Bill
-from zonal_ri.pricing.tariff import MICROS
+from zonal_ri.pricing.money import MICROS
 from zonal_ri.pricing.worst_case import may_raise
 
 # Karpenter uses whatever a NodePool allows, so none of the limits that `consolidate` sets itself applies.

@@ -26,7 +26,7 @@ from zonal_ri.ledger.client import Ledger
 from zonal_ri.ledger.supply import Supply, require_supply
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
-from zonal_ri.pricing.tariff import MICROS
+from zonal_ri.pricing.money import MICROS
 
 _DECIMALS = 6
 
@@ -151,8 +151,8 @@ def _with_charges(problem: Problem, launches: LaunchModel, moves: Iterable[Move]
 
 
 def _saving_if_plans_are_full(before: Bill, after: Bill) -> float | None:
-    savings = before.excesses_over(after) or []
-    return _rounded(savings[-1]) if len(savings) > 1 else None
+    saving = before.minus(after)
+    return _rounded(saving.plans_full) if saving and before.outside.plans_may_be_full else None
 
 
 def _checked_bound(bound: float, after: Bill) -> float | None:

@@ -1,21 +1,34 @@
-"""The On-Demand and Spot dollars an hour that are left after every commitment is applied.
+"""What a fleet adds to the Organization's bill, in USD an hour, once every commitment is applied.
 
-A commitment is paid for whether or not it is used, so its own cost is no part of a bill. `Bill` knows only
-the pools' Zonal RIs, which is all that the ledger shows. whole_bill.py adds the other commitments.
-Auto Mode's fees are part of a fleet's bill, and no commitment covers them.
+A commitment is paid for whether or not it is used, so its own cost is no part of a bill. The rest is:
+
+- On-Demand instances that may compete with other usage for a discount. margin.py prices them together.
+- All other instances. Each costs nothing in a Zonal RI's slot, and its list price otherwise.
+- Auto Mode's fees, which no commitment covers.
+
+If the pools' Zonal RIs are the only commitments, the first part is empty.
 """
 
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from bisect import bisect_left
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from math import isclose
 from typing import NamedTuple, Self
 
+from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.pricing.auto_mode import fee_for
+from zonal_ri.pricing.discounts import NOTHING, Item
 from zonal_ri.pricing.instances import BilledAs, list_price
+from zonal_ri.pricing.margin import Margin
+from zonal_ri.pricing.money import Cost, total_of
+from zonal_ri.pricing.outside import Outside
 from zonal_ri.pricing.zonal import SLOT_COST, ZonalRis
+
+_DECIMALS = 8
 
 
 class Charge(NamedTuple):
@@ -27,142 +40,157 @@ class Charge(NamedTuple):
 
 @dataclass(frozen=True)
 class Bill:
-    """A fleet's bill. `after` gives the bill of a changed fleet, under the same commitments."""
+    """One fleet's bill. `after` gives the bill of a changed fleet, under the same commitments."""
 
-    catalog: Catalog
     fleet: Counter[BilledAs]  # as EC2 sees it
+    in_auto_mode: Counter[BilledAs]  # the part of the fleet that pays a fee
     zonal_ris: ZonalRis
-    in_auto_mode: Counter[BilledAs] = field(kw_only=True)  # the part of the fleet that pays a fee
+    margin: Margin
 
     @classmethod
-    def of(cls, catalog: Catalog, pools: Iterable[Offering] = (), fleet: Iterable[BilledAs] = ()) -> Self:
-        """`fleet` is the instances that the caller may remove. The pools' counts include them."""
-        running, in_auto_mode = split_by_biller(Counter(fleet))
-        return cls(catalog, running, ZonalRis.available_to(running, pools), in_auto_mode=in_auto_mode)
+    def of(
+        cls,
+        catalog: Catalog,
+        pools: Iterable[Offering] = (),
+        fleet: Iterable[BilledAs] = (),
+        commitments: Commitments | None = None,
+    ) -> Self:
+        """`fleet` is the instances that the caller may remove. The pools' counts include them.
+
+        Raises UnknownBillError if `commitments` lacks an account that shares discounts with the fleet's.
+        """
+        pools = list(pools)
+        running, in_auto_mode = _split_by_biller(Counter(fleet))
+        zonal_ris = ZonalRis.available_to(running, pools)
+        outside = Outside.of(commitments, catalog, pools, running)
+        return cls(running, in_auto_mode, zonal_ris, Margin(outside, zonal_ris.slots, running))
+
+    # Other bills
 
     def after(self, launch: Iterable[BilledAs] = (), remove: Iterable[BilledAs] = ()) -> Self:
-        launched, launched_in_auto_mode = split_by_biller(Counter(launch))
-        removed, removed_in_auto_mode = split_by_biller(Counter(remove))
+        launched, launched_in_auto_mode = _split_by_biller(Counter(launch))
+        removed, removed_in_auto_mode = _split_by_biller(Counter(remove))
         return replace(
             self,
             fleet=self.fleet + launched - removed,
             in_auto_mode=self.in_auto_mode + launched_in_auto_mode - removed_in_auto_mode,
         )
 
+    def with_fleet(self, fleet: Counter[BilledAs]) -> Self:
+        running, in_auto_mode = _split_by_biller(fleet)
+        return replace(self, fleet=running, in_auto_mode=in_auto_mode)
+
     def holding_slots_for(self, launches: Iterable[BilledAs]) -> Self:
-        """The same bill, but with a free Zonal RI slot for each of these launches, and no other.
+        """The bill of a scheduler that was granted a free slot for each of these launches, and no other."""
+        granted, _ = _split_by_biller(Counter(launches))
+        slots = (self.fleet & self.zonal_ris.slots) + granted
+        margin = Margin(self.outside, slots, self.fleet)
+        return replace(self, zonal_ris=replace(self.zonal_ris, slots=slots), margin=margin)
 
-        This is the view of a scheduler that has been granted just those slots.
-        """
-        granted, _ = split_by_biller(Counter(launches))
-        covered_now = self.fleet & self.zonal_ris.slots
-        return replace(self, zonal_ris=replace(self.zonal_ris, slots=covered_now + granted))
+    def with_plans_full(self) -> Self:
+        """The bill if unseen usage takes as much of the Compute plans as it may."""
+        return replace(self, margin=Margin(self.outside.with_plans_full(), self.zonal_ris.slots, self.fleet))
 
-    @cached_property
-    def uncovered(self) -> Counter[BilledAs]:
-        """What is simply charged its list price."""
-        return self.zonal_ris.leave_uncovered(self.fleet)
-
-    @cached_property
-    def discounted_costs(self) -> tuple[float, ...]:
-        """Of the rest of the fleet. There are two if it depends on what Compute plans do elsewhere."""
-        return (SLOT_COST,)
+    # What the fleet costs. A single figure is for the case that the Compute plans are free.
 
     @property
     def total(self) -> float | None:
-        """None if anything that is charged has no known price."""
-        is_unknown = self.unpriced or self.why_not_comparable(replace(self, fleet=Counter()))
+        """It is None if it depends on a price or a rate that is unknown."""
+        is_unknown = self.unpriced or self.why_not_comparable(self.with_fleet(Counter()))
         return None if is_unknown else self.priced_total
 
     @cached_property
     def priced_total(self) -> float:
         """The part of the total that is known."""
-        costs = ((self.list_price(instance) or 0.0) * count for instance, count in self.uncovered.items())
-        fees = ((self.fee(instance) or 0.0) * count for instance, count in self.in_auto_mode.items())
-        return sum(costs, self.discounted_costs[0]) + sum(fees)
+        costs = ((self.list_price(each) or 0.0) * count for each, count in self._at_list_price.items())
+        fees = ((self.fee(each) or 0.0) * count for each, count in self.in_auto_mode.items())
+        return sum(costs, self._competing_cost.plans_free) + sum(fees)
 
     @property
     def unpriced(self) -> list[BilledAs]:
-        without_price = [instance for instance in self.uncovered if self.list_price(instance) is None]
+        without_price = [instance for instance in self._at_list_price if self.list_price(instance) is None]
         return without_price + [instance for instance in self.in_auto_mode if self.fee(instance) is None]
 
     @property
     def warnings(self) -> list[str]:
-        return []
+        return [
+            f"some launches and moves in the {family} family cannot be priced, and are avoided: {reason}"
+            for (_, family), reason in sorted(self.margin.unknowns.reasons.items())
+        ]
 
-    def why_not_comparable(self, other: "Bill") -> str | None:
-        """The unknown price or rate, of usage beside the fleet, that the difference of the two depends on."""
-        return None
+    # What a change costs
 
     def cost_of(self, launch: Iterable[BilledAs] = (), remove: Iterable[BilledAs] = ()) -> float | None:
         """What the change adds to the bill, which is negative for a saving."""
         return self.after(launch, remove).excess_over(self)
 
     def excess_over(self, other: "Bill") -> float | None:
-        """This bill less the other, if no unseen usage draws on the Compute plans beyond what was stated."""
-        excesses = self.excesses_over(other)
-        return None if excesses is None else excesses[0]
+        difference = self.minus(other)
+        return None if difference is None else difference.plans_free
 
-    def excesses_over(self, other: "Bill") -> list[float] | None:
-        """`excess_over`, and then what it would be if unseen usage took all of the Compute plans, if it may.
-
-        An unknown price makes it None only if the two differ in how many such instances are charged.
-        """
+    def minus(self, other: "Bill") -> Cost | None:
+        """The difference is None only if an unknown price weighs more on one bill than on the other."""
         if self.why_not_comparable(other):
             return None
-        cost = total_of(
-            _priced_difference(self.uncovered, other.uncovered, self.list_price),
+        sure = total_of(
+            _priced_difference(self._at_list_price, other._at_list_price, self.list_price),
             _priced_difference(self.in_auto_mode, other.in_auto_mode, self.fee),
         )
-        if cost is None:
+        if sure is None:
             return None
-        pairs = zip(self.discounted_costs, other.discounted_costs, strict=True)
-        return [cost + ours - theirs for ours, theirs in pairs]
+        ours, theirs = self._competing_cost, other._competing_cost
+        return Cost(sure + ours.plans_free - theirs.plans_free, sure + ours.plans_full - theirs.plans_full)
+
+    def why_not_comparable(self, other: "Bill") -> str | None:
+        """Names the unknown price or rate, outside the fleet, on which the two bills' difference depends."""
+        reasons = self.margin.unknowns.reasons
+        if not reasons:
+            return None
+        ours = self.margin.unknown_parts(self._competing)
+        theirs = self.margin.unknown_parts(other._competing)
+        return next((reasons[family] for family in ours if ours[family] != theirs[family]), None)
 
     def charges_in_turn(self, launches: Iterable[BilledAs]) -> list[Charge]:
-        """For each launch, `cost_of` and `pool_filled_by` on the bill that has those before it.
+        """What each launch adds to the bill that has those before it. The costs add up to `cost_of` all.
 
-        It takes one pass, because a whole bill for each of 10,000 launches would be slow.
+        Like launches are priced together, at the place of the first, since a bill for each would be slow.
         """
         launches = list(launches)
-        charges = self._ec2_charges_in_turn([instance.to_ec2 for instance in launches])
-        return [
-            Charge(total_of(charge.hourly_cost, self.fee(instance)), charge.pool_id)
-            if instance.auto_mode
-            else charge
-            for instance, charge in zip(launches, charges, strict=True)
-        ]
+        positions = defaultdict(list)
+        for position, launch in enumerate(launches):
+            positions[launch.to_ec2].append(position)
+        charges = {}
+        bill = self
+        for instance, alike in positions.items():
+            free_slots = self.free_slots(instance)
+            for turn, cost in enumerate(bill._costs_in_turn(instance, len(alike))):
+                launch = launches[alike[turn]]
+                with_fee = total_of(cost, self.fee(launch)) if launch.auto_mode else cost
+                charges[alike[turn]] = Charge(
+                    with_fee, self.pool_filled_by(launch) if turn < free_slots else None
+                )
+            if self.outside.item_of(instance):
+                bill = bill.after(launch=[instance] * len(alike))
+        return [charges[position] for position in range(len(launches))]
 
-    def _ec2_charges_in_turn(self, launches: Sequence[BilledAs]) -> list[Charge]:
-        launched = Counter[BilledAs]()
-        charges = []
-        for instance in launches:
-            if launched[instance] < self.free_slots(instance):
-                charges.append(Charge(SLOT_COST, self.zonal_ris.pool_ids[instance]))
-            else:
-                charges.append(Charge(self.list_price(instance), None))
-            launched[instance] += 1
-        return charges
+    # One instance
 
     def list_price(self, instance: BilledAs) -> float | None:
-        return list_price(self.catalog, instance)
+        return list_price(self.outside.catalog, instance)
 
     def fee(self, instance: BilledAs) -> float | None:
-        """What it costs besides its list price, or whatever pays that."""
-        return fee_for(self.catalog, instance.instance_type) if instance.auto_mode else 0.0
+        """Auto Mode's fee, which is due whatever pays for the instance itself."""
+        return fee_for(self.outside.catalog, instance.instance_type) if instance.auto_mode else 0.0
 
     def is_discountable(self, instance: BilledAs) -> bool:
-        """Whether a commitment could pay for it, other than a Compute plan, which could for nearly any."""
-        return instance.to_ec2 in self.zonal_ris.slots
+        """Whether an RI or an EC2 Instance plan could pay for it. A Compute plan could for nearly any."""
+        item = self.outside.item_of(instance)
+        return bool(self.margin.discounts_for(item)) if item else instance.to_ec2 in self.zonal_ris.slots
 
     def compute_rates(self, instance: BilledAs) -> list[float | None]:
-        """For each Compute plan."""
-        return []
-
-    @property
-    def priced_slots(self) -> Counter[BilledAs]:
-        """The Zonal RIs' slots that can be filled at a known cost."""
-        return self.zonal_ris.slots
+        """Its rate under each Compute plan."""
+        item = self.outside.item_of(instance)
+        return [plan.rate(item) if item else None for plan in self.margin.compute_plans]
 
     def free_slots(self, instance: BilledAs) -> int:
         """How many more such instances would fill a Zonal RI, and so also have capacity reserved for them."""
@@ -172,20 +200,60 @@ class Bill:
         """The pool in which one more such instance would take a free slot."""
         return self.zonal_ris.pool_ids[instance.to_ec2] if self.free_slots(instance) else None
 
+    @property
+    def outside(self) -> Outside:
+        return self.margin.outside
 
-def split_by_biller(instances: Counter[BilledAs]) -> tuple[Counter[BilledAs], Counter[BilledAs]]:
-    """All of them as EC2 sees them, and those that Auto Mode charges for too."""
+    @cached_property
+    def _competing(self) -> Counter[Item]:
+        return self.outside.usage_of(self.fleet)
+
+    @cached_property
+    def _competing_cost(self) -> Cost:
+        return self.margin.of(self._competing).cost
+
+    @cached_property
+    def _at_list_price(self) -> Counter[BilledAs]:
+        item_of = self.outside.item_of
+        alone = Counter({each: count for each, count in self.fleet.items() if not item_of(each)})
+        return alone - self.margin.priced_slots
+
+    def _costs_in_turn(self, instance: BilledAs, count: int) -> Sequence[float | None]:
+        """What each of `count` such launches adds to the one before it."""
+        if not self.outside.item_of(instance):
+            free = min(count, max(0, self.margin.priced_slots[instance] - self.fleet[instance]))
+            return [SLOT_COST] * free + [self.list_price(instance)] * (count - free)
+
+        @cache
+        def bill_with(launches: int) -> Bill:
+            return self.with_fleet(self.fleet + Counter({instance: launches}))
+
+        known = bisect_left(
+            range(1, count + 1), True, key=lambda n: bool(bill_with(n).why_not_comparable(self))
+        )
+        costs = _steps(lambda n: bill_with(n).priced_total, 0, known) if known else ()
+        return [*(round(cost, _DECIMALS) + 0.0 for cost in costs), *[None] * (count - known)]
+
+
+def _steps(total: Callable[[int], float], first: int, last: int) -> Iterator[float]:
+    """Each `total(n + 1) - total(n)`. They change only where a discount runs out, so few are worked out."""
+    average = (total(last) - total(first)) / (last - first)
+    first_and_last = (total(first + 1) - total(first), total(last) - total(last - 1))
+    if all(isclose(step, average, abs_tol=NOTHING) for step in first_and_last):
+        yield from [average] * (last - first)
+    else:
+        middle = (first + last) // 2
+        yield from _steps(total, first, middle)
+        yield from _steps(total, middle, last)
+
+
+def _split_by_biller(instances: Counter[BilledAs]) -> tuple[Counter[BilledAs], Counter[BilledAs]]:
+    """Returns all of them as EC2 sees them, and those that Auto Mode charges for too."""
     in_auto_mode = Counter({each: count for each, count in instances.items() if each.auto_mode})
     if not in_auto_mode:
         return instances, in_auto_mode
     to_ec2 = Counter({each.to_ec2: count for each, count in in_auto_mode.items()})
     return instances - in_auto_mode + to_ec2, in_auto_mode
-
-
-def total_of(*costs: float | None) -> float | None:
-    """Unknown if any part is. It is rounded, since sums of floats end in noise."""
-    known = [cost for cost in costs if cost is not None]
-    return round(sum(known), 10) + 0.0 if len(known) == len(costs) else None
 
 
 def _priced_difference(

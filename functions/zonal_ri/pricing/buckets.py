@@ -1,4 +1,4 @@
-"""Discounts as a search sees them. A *bucket* is those that cover the same usage at the same rates."""
+"""Discounts as a search sees them: in *buckets*, whose members cover the same usage at the same rates."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
@@ -26,7 +26,7 @@ class Contest:
 
     others: dict[Item, float]  # how much there is of each, outside the fleet
     buckets: list[Bucket]
-    uncontested_cost: float  # of the rest of the bill
+    uncontested_cost: float  # what all other usage costs
 
     @classmethod
     def over(cls, items: Collection[Item], margin: Margin) -> "Contest":
@@ -58,7 +58,7 @@ class Contest:
 
 
 def as_contested(item: Item, margin: Margin) -> Item:
-    """Without its zone, unless a Zonal RI makes that matter."""
+    """The item without its zone, unless a Zonal RI makes the zone matter."""
     in_any_zone = Item(item.product)
     return in_any_zone if margin.discounts_for(item) == margin.discounts_for(in_any_zone) else item
 

@@ -53,7 +53,7 @@ class Discount(ABC):
         """Whether one of the same kind and scope covers the same usage, at the same rates."""
 
     def rank(self, rate: float, price: float | None) -> tuple[float, float]:
-        """Of the items that it matches, the lowest rank is covered first. For an RI, that is the smallest."""
+        """The item with the lowest rank is covered first. For an RI, that is the smallest size."""
         return rate, 0
 
 

@@ -20,7 +20,7 @@ class BilledAs(NamedTuple):
 
     @property
     def to_ec2(self) -> "BilledAs":
-        """As EC2 sees it, which is what a pool or any other commitment matches."""
+        """The instance as EC2 sees it, which is what a pool or any other commitment matches."""
         return self._replace(auto_mode=False) if self.auto_mode else self
 
     @classmethod

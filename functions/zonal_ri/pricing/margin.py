@@ -4,12 +4,14 @@ A search asks this thousands of times, of fleets that differ in a family or two.
 is kept, and only the Compute plans, which reach across families, are applied afresh.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping
 from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from zonal_ri.pricing.discounts import Demand, Discount, Item, Step, add_to, copy_of
+from zonal_ri.pricing.instances import BilledAs
+from zonal_ri.pricing.money import Cost
 from zonal_ri.pricing.order import Coverage, Order, Scope, by_family
 from zonal_ri.pricing.outside import Outside
 from zonal_ri.pricing.plans import ComputePlan
@@ -31,29 +33,31 @@ def _scope_of(item: Item) -> Scope:
 
 class _Family(NamedTuple):
     coverage: Coverage
-    left: Demand  # for the Compute plans
+    left: Demand  # what only a Compute plan could still cover
     unknown: UnknownPart
 
 
 class Effect(NamedTuple):
     """One fleet's effect on the bill."""
 
-    costs: tuple[float, ...]  # for each of `Outside.compute_shares`
-    # The units that are used of each discount, where that may differ from when there is no fleet.
-    # Of a Compute plan, it is with the least share.
+    cost: Cost
+    # The units in use of each discount that the fleet affects. Compute plans that may be full are left out.
     units_used: dict[Discount, float]
 
 
 class Margin:
-    def __init__(self, outside: Outside, slots: Mapping[Item, int], fleet: Usage) -> None:
+    def __init__(self, outside: Outside, slots: Counter[BilledAs], fleet: Counter[BilledAs]) -> None:
         """`slots` is the fleet's share of each pool, and `fleet` is what runs before any change."""
         self.outside = outside
         self.unknowns = Unknowns(outside)
+        # Filling a lent slot costs what its borrower then pays, so that cost is unknown if the price is.
+        unpriced_loans = {each: outside.borrowers_of(each) for each in slots if not outside.item_of(each)}
+        self.priced_slots = slots - Counter(unpriced_loans)
         pools = [
             ZonalRi(
                 id="", account=outside.account, scope=item.product.scope, units=n, hourly_cost=0, item=item
             )
-            for item, n in slots.items()
+            for item, n in outside.usage_of(slots).items()
         ]
         self.order = Order([*pools, *outside.discounts], outside.prices, not_sharing=())
         self.compute_plans = [each for each in self.order.discounts if isinstance(each, ComputePlan)]
@@ -66,7 +70,7 @@ class Margin:
         self._discounts: dict[Scope | None, list[Discount]] = defaultdict(list)
         for discount in self.order.discounts:
             self._discounts[discount.scope].append(discount)
-        self._unknown_at_first = self.unknown_parts(fleet)
+        self._unknown_at_first = self.unknown_parts(outside.usage_of(fleet))
 
     def of(self, usage: Usage) -> Effect:
         families = self._families_of(usage)
@@ -78,18 +82,18 @@ class Margin:
                 cost -= self._without_fleet[scope].coverage.priced_cost
             units_used |= family.coverage.units_used
 
-        costs = []
-        for share, saved_anyway in zip(self.outside.compute_shares, self._saved_without_fleet, strict=True):
-            saved, used = self._apply_compute_plans(families, share)
-            costs.append(cost - (saved - saved_anyway))
-        return Effect(tuple(costs), units_used | used)
+        saved, plans_used = self._apply_compute_plans(families)
+        plans_free = cost - (saved - self._saved_without_fleet)
+        if self.outside.plans_may_be_full:
+            return Effect(Cost(plans_free, cost), units_used)
+        return Effect(Cost(plans_free, plans_free), units_used | plans_used)
 
     def unknown_parts(self, usage: Usage) -> dict[Scope, UnknownPart]:
         """The difference between two fleets' costs is known only if these are equal."""
         return self._unknown_parts(self._families_of(usage)) if self.unknowns.reasons else {}
 
     def discounts_for(self, item: Item) -> list[Discount]:
-        """Those that match it, other than Compute plans."""
+        """The RIs and EC2 Instance plans that match it."""
         return [each for each in self._discounts.get(item.product.scope, ()) if each.rate(item)]
 
     def discounts_in(self, scope: Scope) -> list[Discount]:
@@ -110,14 +114,15 @@ class Margin:
         return used
 
     @cached_property
-    def bills_without_fleet(self) -> tuple[float, ...]:
-        """For each of `Outside.compute_shares`."""
+    def cost_without_fleet(self) -> Cost:
         cost = sum(family.coverage.priced_cost for family in self._without_fleet.values())
-        return tuple(cost - saved for saved in self._saved_without_fleet)
+        plans_free = cost - self._saved_without_fleet
+        return Cost(plans_free, cost if self.outside.plans_may_be_full else plans_free)
 
     @cached_property
-    def _saved_without_fleet(self) -> list[float]:
-        return [self._apply_compute_plans({}, share)[0] for share in self.outside.compute_shares]
+    def _saved_without_fleet(self) -> float:
+        saved, _ = self._apply_compute_plans({})
+        return saved
 
     def _unknown_parts(self, families: dict[Scope, _Family]) -> dict[Scope, UnknownPart]:
         parts = {}
@@ -141,15 +146,14 @@ class Margin:
         left: Demand = {}
         for item, by_account in coverage.uncovered.items():
             if item.product not in self.outside.prices:
-                continue  # `Outside.compute_shares` allows for what it takes
+                continue  # `Outside.plans_may_be_full` allows for what it takes
             for account, amount in by_account.items():
                 add_to(left, item, account if account in self._plan_owners else _OTHER_ACCOUNTS, amount)
         return _Family(coverage, left, self.unknowns.part_of(scope, coverage))
 
-    def _apply_compute_plans(
-        self, families: dict[Scope, _Family], share: float
-    ) -> tuple[float, dict[Discount, float]]:
-        """The On-Demand dollars that they cover, and the units of each that this takes."""
+    def _apply_compute_plans(self, families: dict[Scope, _Family]) -> tuple[float, dict[Discount, float]]:
+        """Returns the On-Demand dollars that they cover, and the units of each plan that this takes."""
+        share = self.outside.compute_share
         if not share:
             return 0, {}
         left: Demand = {}

@@ -24,7 +24,7 @@ class Coverage:
 
     @cached_property
     def priced_cost(self) -> float:
-        """Of the uncovered usage whose price is known."""
+        """The cost of the uncovered usage, less any whose price is unknown."""
         cost = 0.0
         for item, by_account in self.uncovered.items():
             cost += self.prices.get(item.product, 0) * sum(by_account.values())
@@ -73,7 +73,7 @@ class Order:
         return 1 - elsewhere / self.compute_commitment
 
     def within_family(self, scope: Scope, demand: Demand) -> Coverage:
-        """Zonal RIs, then regional RIs, then EC2 Instance plans."""
+        """Applies Zonal RIs, then regional RIs, then EC2 Instance plans."""
         by_zone = copy_of(demand)
         covers = self._step(ZonalRi, scope).apply(by_zone)
         left: Demand = {}
@@ -86,7 +86,7 @@ class Order:
         return Coverage(covers, left, self.prices)
 
     def across_families(self, families: Iterable[Coverage], compute_share: float) -> Coverage:
-        """Compute plans, on what `within_family` left."""
+        """Applies the Compute plans to what `within_family` left."""
         covers: list[Cover] = []
         left: Demand = {}
         for family in families:

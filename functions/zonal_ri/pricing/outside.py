@@ -1,18 +1,19 @@
 """The part of the Organization's bill that a planner cannot change: other usage, and every discount."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
 from typing import Self
 
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.offerings import Offering
-from zonal_ri.accounting.organization import Organization, Product
-from zonal_ri.accounting.pools import PoolKey, region_of
+from zonal_ri.accounting.organization import UNNAMED, Organization, Product
+from zonal_ri.accounting.pools import ON_DEMAND, PoolKey, region_of
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.pricing.discounts import Demand, Discount, Item, add_to
+from zonal_ri.pricing.instances import BilledAs, list_price
 from zonal_ri.pricing.order import Order, by_family
 from zonal_ri.pricing.plans import ComputePlan, Plan
 from zonal_ri.pricing.usage import demand_of, discounts_of, item_of
@@ -34,20 +35,28 @@ class Outside:
     The ledger knows those better than a listing does.
     """
 
-    account: str
-    regions: frozenset[str]  # in which the fleet runs, or could launch
-    fleet_beyond_its_slots: frozenset[Product]
-    demand: Demand
-    discounts: Sequence[Discount]
-    prices: Mapping[Product, float]
-    # The share of the Compute plans that is ours to use. Two if it is not known: all of them, and then none.
-    compute_shares: tuple[float, ...]
+    catalog: Catalog
+    account: str = UNNAMED
+    regions: frozenset[str] = frozenset()  # in which the fleet runs, or could launch
+    fleet_beyond_its_slots: frozenset[Product] = frozenset()
+    demand: Demand = field(default_factory=dict)
+    discounts: Sequence[Discount] = ()
+    prices: Mapping[Product, float] = field(default_factory=dict)
+    compute_share: float = 0  # how much of each Compute plan is left for the usage that we can see
+    plans_may_be_full: bool = False  # whether unseen usage may take that share too
 
     @classmethod
     def of(
-        cls, commitments: Commitments, catalog: Catalog, pools: Sequence[Offering], fleet: Counter[Item]
+        cls,
+        commitments: Commitments | None,
+        catalog: Catalog,
+        pools: Sequence[Offering],
+        instances: Counter[BilledAs],
     ) -> Self:
         """Raises UnknownBillError if an account that shares discounts with the fleet's was not read."""
+        if commitments is None or not commitments.reach_beyond_the_pools:
+            return cls(catalog=catalog)
+        fleet = Counter({item: n for each, n in instances.items() if (item := _priced_item(catalog, each))})
         organization = commitments.organization
         account = commitments.account
         for omission in organization.unread_for(account):
@@ -62,7 +71,7 @@ class Outside:
             _change(demand, item_of(key), account, change)
         for item, count in fleet.items():
             _change(demand, item, account, -count)
-        pooled = {pool_item(pool): pool for pool in pools}
+        pooled = {_item(BilledAs.in_pool(pool)): pool for pool in pools}
         for item, pool in pooled.items():
             outsiders = max(0, pool.used - fleet[item])
             demand.get(item, {}).pop(account, None)
@@ -72,16 +81,46 @@ class Outside:
             return isinstance(discount, ZonalRi) and discount.account == account and discount.item in pooled
 
         slots = Counter({item: pool.reserved + pool.withheld for item, pool in pooled.items()})
+        plans = Order(discounts_of(replace(organization, accounts=())), organization.prices, ())
         outside = cls(
+            catalog=catalog,
             account=account,
             regions=regions,
             fleet_beyond_its_slots=frozenset(item.product for item in fleet - slots),
             demand={item: by_account for item, by_account in demand.items() if by_account},
             discounts=[discount for discount in discounts_of(sharing) if not is_pooled(discount)],
             prices=prices,
-            compute_shares=_compute_shares(organization),
+            compute_share=plans.compute_share(organization.compute_plans_elsewhere or 0),
         )
-        return outside._leaving_unknown_usage_unseen()
+        in_doubt = organization.compute_plans_elsewhere is None or outside._unknown_usage_takes_plans()
+        return replace(outside, plans_may_be_full=True) if outside.compute_share and in_doubt else outside
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether the pools' Zonal RIs are all that bears on the fleet's bill."""
+        return not (self.prices or self.demand or self.discounts)
+
+    @property
+    def sure_compute_share(self) -> float:
+        return 0 if self.plans_may_be_full else self.compute_share
+
+    def with_plans_full(self) -> Self:
+        return replace(self, compute_share=self.sure_compute_share, plans_may_be_full=False)
+
+    def bears_on(self, instance: BilledAs) -> bool:
+        """If it does not, the instance costs nothing in a free slot, and its list price otherwise."""
+        return instance.capacity_type == ON_DEMAND and not self.is_empty
+
+    @cached_property
+    def item_of(self) -> Callable[[BilledAs], Item | None]:
+        """The item as which an instance competes for discounts. One with no known price competes for none."""
+        return cache(lambda each: _priced_item(self.catalog, each) if self.bears_on(each) else None)
+
+    def usage_of(self, instances: Mapping[BilledAs, int]) -> Counter[Item]:
+        return Counter({item: count for each, count in instances.items() if (item := self.item_of(each))})
+
+    def borrowers_of(self, instance: BilledAs) -> int:
+        return self.borrowers[_item(instance)] if self.bears_on(instance) else 0
 
     @cached_property
     def borrowers(self) -> Counter[Item]:
@@ -96,14 +135,14 @@ class Outside:
 
     @cached_property
     def unpriced(self) -> list[Product]:
-        """Other usage with no known price, which no Zonal RI covers."""
+        """The other usage that has no known price, and that no Zonal RI covers."""
         return sorted(self._beyond_zonal_ris - self.prices.keys())
 
     @cached_property
     def unrated(self) -> dict[Product, Plan]:
-        """What is running, and may be covered by a plan whose rate for it we lack."""
+        """Each running product that a plan may cover at a rate that we lack, with that plan."""
         plans = [each for each in self.discounts if isinstance(each, Plan) and each.may_lack_rates]
-        if not any(self.compute_shares):
+        if not self.compute_share:
             plans = [plan for plan in plans if not isinstance(plan, ComputePlan)]
         running = sorted(self._beyond_zonal_ris | self.fleet_beyond_its_slots) if plans else []
         return {product: plan for plan in plans for product in running if plan.has_no_rate_for(product)}
@@ -117,22 +156,23 @@ class Outside:
             products |= {item.product for item, by_account in uncovered.items() if by_account}
         return products
 
-    def _leaving_unknown_usage_unseen(self) -> Self:
-        """Like Fargate's, usage with no price or no rate takes anything up to all of the Compute plans."""
+    def _unknown_usage_takes_plans(self) -> bool:
+        """Like Fargate's, usage with no price or no rate may take anything up to all of the Compute plans."""
         plans = [each for each in self.discounts if isinstance(each, ComputePlan)]
-        if not (plans and self.compute_shares[-1]):
-            return self
-        if self.unrated or any(product in plan.rates for plan in plans for product in self.unpriced):
-            return replace(self, compute_shares=(*self.compute_shares, 0))
-        return self
+        return any(self.unrated or plan.rates.keys() & self.unpriced for plan in plans)
 
 
-def pool_item(pool: Offering) -> Item:
-    return item_of(PoolKey(pool.zone, pool.instance_type, pool.platform, pool.tenancy))
+def _priced_item(catalog: Catalog, instance: BilledAs) -> Item | None:
+    is_priced = instance.capacity_type == ON_DEMAND and list_price(catalog, instance) is not None
+    return _item(instance) if is_priced else None
+
+
+def _item(instance: BilledAs) -> Item:
+    return item_of(PoolKey(instance.zone, instance.instance_type, instance.platform, instance.tenancy))
 
 
 def _change(demand: Demand, item: Item, account: str, change: int) -> None:
-    """Never to below 0: a listing may lack some of the fleet."""
+    """The demand never falls below 0, though a listing may lack some of the fleet."""
     listed = demand.get(item, {}).pop(account, 0)
     add_to(demand, item, account, listed + change)
 
@@ -154,12 +194,3 @@ def _with_catalog_prices(
     for region in regions:
         merged |= {Product(region, *key): price for key, price in catalog.on_demand.items()}
     return merged
-
-
-def _compute_shares(organization: Organization) -> tuple[float, ...]:
-    order = Order(discounts_of(replace(organization, accounts=())), organization.prices, ())
-    if not order.compute_commitment:
-        return (0,)
-    if organization.compute_plans_elsewhere is None:
-        return (1, 0)
-    return (order.compute_share(organization.compute_plans_elsewhere),)

@@ -49,7 +49,8 @@ class Spare:
     @classmethod
     def of(cls, commitments: Commitments, catalog: Catalog) -> "Spare":
         """Raises UnknownBillError. No cap can fill a Compute plan, so those are left out."""
-        outside = replace(Outside.of(commitments, catalog, (), Counter()), compute_shares=(0,))
+        outside = Outside.of(commitments, catalog, (), Counter())
+        outside = replace(outside, compute_share=0, plans_may_be_full=False)
         borrowers = {
             PoolKey(str(item.zone), *item.product[1:]).id: count
             for item, count in outside.borrowers.items()
@@ -62,7 +63,7 @@ def _vcpus_by_allowance(outside: Outside, catalog: Catalog) -> dict[Allowance, i
     """One type's allowance has only its RIs, and its family's has the rest, so nothing is offered twice."""
     allowances = _allowances(outside, catalog)
     ris = [each for each in outside.discounts if not isinstance(each, InstancePlan)]
-    ris_alone = Margin(replace(outside, discounts=ris), {}, {})
+    ris_alone = Margin(replace(outside, discounts=ris), Counter(), Counter())
     vcpus = {}
     taken = {}
     for allowance, products in allowances.items():
@@ -70,7 +71,7 @@ def _vcpus_by_allowance(outside: Outside, catalog: Catalog) -> dict[Allowance, i
             vcpus[allowance] = _free_vcpus(ris_alone, {}, products[0], hardware.vcpus, _MOST_VCPUS)
             taken[Item(products[0])] = vcpus[allowance] / hardware.vcpus
 
-    with_plans = Margin(outside, {}, {})
+    with_plans = Margin(outside, Counter(), Counter())
     for allowance, products in allowances.items():
         if allowance not in vcpus:
             most = _MOST_VCPUS
@@ -110,11 +111,11 @@ def _matches(discount: Discount, products: Sequence[Product]) -> Iterator[tuple[
 
 
 def _free_vcpus(margin: Margin, taken: Usage, product: Product, vcpus_each: int, most: int) -> int:
-    def is_paid_for(vcpus: int) -> bool:
+    def adds_to_the_bill(vcpus: int) -> bool:
         item = Item(product)
         usage = {**taken, item: taken.get(item, 0) + vcpus / vcpus_each}
-        return margin.of(usage).costs[0] > _FREE
+        return margin.of(usage).cost.plans_free > _FREE
 
-    if not is_paid_for(most):
+    if not adds_to_the_bill(most):
         return most
-    return bisect_right(range(1, most), False, key=is_paid_for)
+    return bisect_right(range(1, most), False, key=adds_to_the_bill)

@@ -42,7 +42,7 @@ class _Usage(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Statement:
-    """Unless the Organization says otherwise, no unseen usage is taken to draw on the Compute plans."""
+    """Its costs take the Compute plans to be free, less what the user says that unseen usage takes."""
 
     organization: Organization
     demand: Demand
@@ -85,7 +85,7 @@ class Statement:
 
     @cached_property
     def if_compute_plans_are_full(self) -> float | None:
-        """The cost if unseen usage takes all of them. None if that is unknown, or is not in question."""
+        """The cost if unseen usage takes all of them. None if that is unknown, or cannot happen."""
         in_question = self.order.compute_commitment and self.organization.compute_plans_elsewhere is None
         if not in_question or self.why_unknown:
             return None
@@ -128,12 +128,12 @@ class Statement:
         return tuple(use for use in uses if self.account in (None, use.account))
 
     def plans_with_no_rate_for(self, product: Product, account: str) -> list[Plan]:
-        """Of those that should cover it in that account."""
+        """The plans that should cover the product in that account, and have no rate for it."""
         lacking = [plan for plan in self._plans if plan.has_no_rate_for(product)]
         return [plan for plan in lacking if self.organization.shares(plan.account, account)]
 
     def like(self, discount: Discount) -> list[Discount]:
-        """It and its owner's others that match the same usage. Which of them idles means nothing."""
+        """The discount, with its owner's others that match the same usage. AWS may leave any of them idle."""
         return self._like[discount]
 
     def lent(self, account: str, pool: PoolKey) -> int:
@@ -211,7 +211,7 @@ class Statement:
         return [usage for usage in _usage_in(coverage) if self.account in (None, usage.account)]
 
     def _cost(self, charged: Iterable[_Usage]) -> float:
-        """Of the usage whose price is known."""
+        """Usage whose price is unknown counts as nothing."""
         return _rounded(sum(self.organization.prices.get(each.product, 0) * each.amount for each in charged))
 
     def _unpriced(self) -> Iterator[Product]:

@@ -35,7 +35,7 @@ class Unknowns:
         }
 
     def part_of(self, scope: Scope, coverage: Coverage) -> UnknownPart:
-        """It is empty when the family's discounts cover all of the unknown usage."""
+        """The part is empty when the family's discounts cover all of the unknown usage."""
         if scope not in self.reasons:
             return frozenset()
         left = {

@@ -29,12 +29,12 @@ def may_raise(
     added = list((+change).elements())
     removed_spot = [each for each in (-change).elements() if each.capacity_type == SPOT]
 
-    costs = bill.after(launch=added, remove=removed_spot).excesses_over(bill)
-    if costs is None:
+    cost = bill.after(launch=added, remove=removed_spot).minus(bill)
+    if cost is None:
         return True
     removed_on_demand = [each for each in (-change).elements() if each.capacity_type != SPOT]
     # No commitment covers Auto Mode's fee, so that much is sure to be saved.
-    worst = max(costs) - sum(bill.fee(instance) or 0 for instance in removed_on_demand)
+    worst = cost.highest - sum(bill.fee(instance) or 0 for instance in removed_on_demand)
     if any(doubt.kind is Kind.OTHER_ACCOUNTS for doubt in doubts):
         for instance in added:
             if instance.capacity_type != SPOT:

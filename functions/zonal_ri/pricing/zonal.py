@@ -55,9 +55,6 @@ class ZonalRis:
         slots = {instance: _share(pool, fleet[instance]) for instance, pool in by_instance.items()}
         return cls(Counter(slots), {instance: pool.pool_id for instance, pool in by_instance.items()})
 
-    def leave_uncovered(self, usage: Counter[BilledAs]) -> Counter[BilledAs]:
-        return usage - self.slots
-
 
 def _share(pool: Offering, running: int) -> int:
     """How many of the fleet's instances the pool covers, given how many it has there now."""

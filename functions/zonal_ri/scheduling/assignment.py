@@ -15,7 +15,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from zonal_ri.errors import ZonalRiError
-from zonal_ri.pricing.tariff import to_micros
+from zonal_ri.pricing.money import to_micros
 from zonal_ri.scheduling.choices import Choices
 from zonal_ri.solver import Program
 
@@ -24,7 +24,7 @@ NO_FALLBACK = 10_000
 UNPRICED_FALLBACK = 1_000
 
 
-def assign(batch: Sequence[Choices], free: Sequence[int], held: Mapping[str, int]) -> dict[str, int]:
+def match_to_slots(batch: Sequence[Choices], free: Sequence[int], held: Mapping[str, int]) -> dict[str, int]:
     """For each NodeClaim that gets a slot, its pool's position in `free`, which has the smaller RIs first.
 
     `held` has the pools in which NodeClaims already hold claims. Among equal plans, one that keeps them wins.

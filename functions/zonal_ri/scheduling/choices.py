@@ -25,7 +25,6 @@ from zonal_ri.pricing.discount_arrays import discount_arrays
 from zonal_ri.pricing.discounts import NOTHING
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.price_arrays import Prices
-from zonal_ri.pricing.whole_bill import WholeBill
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,7 +68,7 @@ class Chooser:
         self._has_fences = annotated or fences != NO_FENCES
         self._idle = np.array([pool.reserved + pool.withheld > pool.used for pool in pools], dtype=bool)
         self._bill = bill.holding_slots_for([])
-        self._dearest_bill = self._bill.at_its_dearest() if isinstance(self._bill, WholeBill) else self._bill
+        self._bill_with_plans_full = self._bill.with_plans_full()
         self._pool_cells = [axes.cell(pool.instance_type, pool.zone) for pool in pools]
         # Each pool's index in a flattened grid. One that the catalog lacks gets 0, and never fits.
         self._pool_indexes = np.array(
@@ -117,7 +116,7 @@ class Chooser:
             fallback=fallback,
             fallback_cost=self._cost_of(fallback) if fallback else None,
             why_no_fallback="" if fallback else fitting.why_nothing(self._in_stock),
-            alternatives=self._alternatives(fitting) if isinstance(self._bill, WholeBill) else (),
+            alternatives=self._alternatives(fitting),
         )
         return self._without_dear_slots(choices)
 
@@ -191,6 +190,8 @@ class Chooser:
         """Karpenter's choice among the offerings that the same discounts match, for each set of discounts."""
         grid = fitting.grid
         discounts = self._discounts(grid)
+        if not discounts.apply_to_any:
+            return ()
         best_first = self._best_first(grid)
         launchable = best_first[(fitting.allowed & grid.for_sale & self._in_stock).ravel()[best_first]]
         if not len(launchable):
@@ -203,7 +204,7 @@ class Chooser:
         return tuple(offerings if contests[0] else filter(self._is_discounted, offerings))
 
     def _find_is_discounted(self, offering: BilledAs) -> bool:
-        cost = self._dearest_bill.cost_of([offering.to_ec2])
+        cost = self._bill_with_plans_full.cost_of([offering.to_ec2])
         return cost is not None and cost < (self._bill.list_price(offering) or 0) - NOTHING
 
     def _find_pools_billed_like(self, grid: Grid) -> Mask:

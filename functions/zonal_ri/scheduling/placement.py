@@ -12,6 +12,7 @@ from zonal_ri.errors import InputError, ZonalRiError
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.launches.fences import NO_FENCES, Fences
 from zonal_ri.ledger.client import Ledger
+from zonal_ri.ledger.supply import read_supply
 from zonal_ri.scheduling.batch import Batch
 from zonal_ri.scheduling.plan import Plan
 
@@ -64,18 +65,25 @@ def placing(
     check_ttl(ttl)
     if claim and not isinstance(pools, Ledger):
         raise InputError("claims need a ledger, and these pools do not come from one")
+    supply = read_supply(pools)
     batch = Batch(
-        manifests, catalog, pools, allow_accelerated=allow_accelerated, commitments=commitments, fences=fences
+        manifests,
+        catalog,
+        supply,
+        allow_accelerated=allow_accelerated,
+        commitments=commitments,
+        fences=fences,
     )
+    decision = batch.decide()
     if not (claim and isinstance(pools, Ledger)):
-        yield batch.plan()
+        yield batch.plan(decision)
         return
     try:
-        batch.take_claims(pools, ttl)
-        yield batch.plan()
+        batch.take_claims(decision, pools, ttl)
+        yield batch.plan(decision)
     except BaseException as error:
         try:
-            batch.slots.release_claims(pools)
+            decision.slots.release_claims(pools)
         except ZonalRiError as failure:
             error.add_note(f"some claims were not released, and will expire: {failure}")
         raise

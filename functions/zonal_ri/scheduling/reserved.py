@@ -7,7 +7,7 @@ import numpy as np
 
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.reservations import ReservedLaunch, count_is_unknown
-from zonal_ri.scheduling.assignment import assign
+from zonal_ri.scheduling.assignment import match_to_slots
 from zonal_ri.scheduling.choices import Choices
 
 
@@ -35,5 +35,5 @@ def assign_reservations(
         return replace(choices, pools=np.concatenate([fits, choices.pools]), fees=fees)
 
     slots = [empty.get(each.id, len(batch)) for each in reservations]
-    assigned = assign(list(map(widened, batch)), [*slots, *free], {})
+    assigned = match_to_slots(list(map(widened, batch)), [*slots, *free], {})
     return {name: reservations[place] for name, place in assigned.items() if place < len(reservations)}

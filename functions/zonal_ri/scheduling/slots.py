@@ -3,53 +3,68 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import timedelta
+from typing import Self
 
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.ledger.client import Ledger
+from zonal_ri.pricing.instances import BilledAs
+from zonal_ri.scheduling.assigner import Assigner, Assignment
 from zonal_ri.scheduling.choices import Choices
 
 _LONGEST_CLAIM_ID = 63
 _HASHED_NAME = re.compile(f"[0-9a-f]{{{_LONGEST_CLAIM_ID}}}")
 
-# Given NodeClaims, each pool's free slots and the claims held so far, it says who gets a slot in which pool.
-Assigner = Callable[[Sequence[Choices], Sequence[int], Mapping[str, int]], dict[str, int]]
+
+def claimed_earlier(
+    pools: Sequence[Offering], batch: Sequence[Choices], open_claims: Iterable[Claim]
+) -> dict[str, int]:
+    """A second run must find the pools that the first claimed, or one launch would take two slots."""
+    positions = {pool.pool_id: position for position, pool in enumerate(pools)}
+    by_id = {claim.claim_id: claim for claim in open_claims if claim.pool_id in positions}
+    found = {}
+    for choices in batch:
+        claim = by_id.get(_claim_id(choices.name))
+        if claim and claim.count == 1 and choices.pools[positions[claim.pool_id]]:
+            found[choices.name] = positions[claim.pool_id]
+    return found
 
 
+@dataclass
 class Slots:
-    """NodeClaims are known here by name, and pools by their position in `pools`."""
+    """NodeClaims are known here by name, and pools by their position."""
 
-    def __init__(
-        self,
+    _pools: Sequence[Offering]
+    _batch: Sequence[Choices]
+    _from_earlier_run: Mapping[str, int]
+    _assigner: Assigner
+    _free: list[int]
+    _assignment: Assignment
+    claims: dict[str, Claim] = field(default_factory=dict)  # those that this run holds
+    _held: dict[str, int] = field(default_factory=dict)  # the assigned slots that this run has claimed
+    _unanswered: tuple[str, str] | None = None  # the pool id and claim id of a call under way
+
+    @classmethod
+    def assigned(
+        cls,
         pools: Sequence[Offering],
         batch: Sequence[Choices],
-        open_claims: Iterable[Claim],
+        earlier: Mapping[str, int],
         assigner: Assigner,
-    ) -> None:
-        self._pools = pools
-        self._assign = assigner
-        self._free = [pool.available for pool in pools]
-        self.claims: dict[str, Claim] = {}  # those that this run holds
-        self._batch = batch
-        # A second run must find the claims of the first, or one launch would take two slots.
-        self._from_earlier_run: dict[str, int] = {}
-        positions = {pool.pool_id: position for position, pool in enumerate(pools)}
-        by_id = {claim.claim_id: claim for claim in open_claims if claim.pool_id in positions}
-        for choices in batch:
-            claim = by_id.get(_claim_id(choices.name))
-            if claim and claim.count == 1 and choices.pools[positions[claim.pool_id]]:
-                self._from_earlier_run[choices.name] = positions[claim.pool_id]
+    ) -> Self:
+        free = [pool.available for pool in pools]
+        waiting = [choices for choices in batch if choices.name not in earlier]
+        return cls(pools, batch, earlier, assigner, free, assigner.assign(waiting, free, {}))
 
-        self._waiting = [choices for choices in batch if choices.name not in self._from_earlier_run]
-        self._assigned = assigner(self._waiting, self._free, {})
-        self._held: dict[str, int] = {}  # the part of `_assigned` for which this run has taken claims
-        self._unanswered: tuple[str, str] | None = None  # the pool id and claim id of a call under way
+    def launch_without_slot(self, choices: Choices) -> BilledAs | None:
+        return self._assignment.without_slot.get(choices.name, choices.fallback)
 
     def pool_of(self, name: str) -> Offering | None:
-        position = self._from_earlier_run.get(name, self._assigned.get(name))
+        position = self._from_earlier_run.get(name, self._assignment.in_slots.get(name))
         return None if position is None else self._pools[position]
 
     def on_offer(self) -> Iterator[Offering]:
@@ -61,7 +76,7 @@ class Slots:
 
     def assigned_in(self, pool: Offering) -> int:
         """How many of the pool's free slots this run gives out."""
-        return sum(self._pools[position] is pool for position in self._assigned.values())
+        return sum(self._pools[position] is pool for position in self._assignment.in_slots.values())
 
     def take_claims(self, ledger: Ledger, ttl: timedelta) -> None:
         """Claim each assigned slot. When another scheduler got there first, assign again.
@@ -75,11 +90,11 @@ class Slots:
                 held_in = Counter(self._held.values())
                 for position in sold_out:
                     self._free[position] = held_in[position]
-                self._assigned = self._assign(self._waiting, self._free, self._held)
+                self._reassign()
                 self._release_reassigned(ledger)
         except ZonalRiError:
             self._forget_earlier_runs_not_joined()
-            self._assigned = self._held
+            self._assignment = self._assignment._replace(in_slots=self._held)
             held_in = Counter(self._held.values())
             self._free = [held_in[position] for position in range(len(self._pools))]
             raise
@@ -97,12 +112,15 @@ class Slots:
             self._claim(ledger, name, position, ttl)
         if self._from_earlier_run.keys() - self.claims.keys():
             self._forget_earlier_runs_not_joined()
-            self._assigned = self._assign(self._waiting, self._free, {})
+            self._reassign()
 
     def _forget_earlier_runs_not_joined(self) -> None:
         earlier = self._from_earlier_run
         self._from_earlier_run = {name: earlier[name] for name in earlier if name in self.claims}
-        self._waiting = [choices for choices in self._batch if choices.name not in self._from_earlier_run]
+
+    def _reassign(self) -> None:
+        waiting = [choices for choices in self._batch if choices.name not in self._from_earlier_run]
+        self._assignment = self._assigner.assign(waiting, self._free, self._held)
 
     def _claim(self, ledger: Ledger, name: str, position: int, ttl: timedelta) -> bool:
         self._unanswered = (self._pools[position].pool_id, _claim_id(name))
@@ -114,7 +132,7 @@ class Slots:
     def _claim_assigned(self, ledger: Ledger, ttl: timedelta) -> set[int]:
         """Returns the pools that refused."""
         sold_out = set()
-        for name, position in self._assigned.items():
+        for name, position in self._assignment.in_slots.items():
             if name in self._held or position in sold_out:
                 continue
             if self._claim(ledger, name, position, ttl):
@@ -125,7 +143,7 @@ class Slots:
 
     def _release_reassigned(self, ledger: Ledger) -> None:
         for name, position in list(self._held.items()):
-            if self._assigned.get(name) != position:
+            if self._assignment.in_slots.get(name) != position:
                 del self._held[name]
                 ledger.release(self.claims.pop(name))
 

@@ -13,6 +13,7 @@ from zonal_ri.consolidation.checker.state import State
 from zonal_ri.consolidation.checker.volumes import EBS_DRIVERS, Volume
 from zonal_ri.consolidation.plan import Launch, Move
 from zonal_ri.kube.quantities import ONE
+from zonal_ri.pricing.money import Cost
 
 # The search rounds each price to a millionth of a dollar.
 _ROUNDING = 1e-6
@@ -178,14 +179,13 @@ def min_saving(state: State, move: Move) -> str | None:
 MOVE_RULES = (max_nodes, min_saving)
 
 
-def saving_is_true(move: Move, savings: list[float] | None) -> str | None:
-    """`savings` has a second figure if unseen usage may take all of the Compute plans."""
-    if savings is None:
+def saving_is_true(move: Move, saving: Cost | None) -> str | None:
+    if saving is None:
         return "it depends on a price that is unknown"
-    if abs(move.hourly_saving - savings[0]) > _ROUNDING * (len(move.remove) + len(move.launch)):
-        return f"it saves {savings[0]:.6f}, not {move.hourly_saving}"
-    if savings[-1] <= 0:
-        return f"it saves {savings[-1]:.6f} if the Compute plans are full"
+    if abs(move.hourly_saving - saving.plans_free) > _ROUNDING * (len(move.remove) + len(move.launch)):
+        return f"it saves {saving.plans_free:.6f}, not {move.hourly_saving}"
+    if saving.plans_full <= 0:
+        return f"it saves {saving.plans_full:.6f} if the Compute plans are full"
     return None
 
 

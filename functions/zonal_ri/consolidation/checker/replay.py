@@ -16,8 +16,8 @@ from zonal_ri.errors import InputError, ZonalRiError
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.node import NewNode, new_node
+from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
-from zonal_ri.pricing.whole_bill import bill_of
 
 _REMOVAL_RULES = karpenter.REMOVAL_RULES + eviction.REMOVAL_RULES + policies.REMOVAL_RULES
 
@@ -53,7 +53,7 @@ class Checker:
             now=now,
         )
         self._daemon_sets = DaemonSets(self._state, cluster.documents["DaemonSet"])
-        self._bill = bill_of(launches.axes.catalog, pools, billed_as.values(), commitments)
+        self._bill = Bill.of(launches.axes.catalog, pools, billed_as.values(), commitments)
 
     def cost(self) -> float:
         """Of the nodes whose price is known."""
@@ -93,7 +93,7 @@ class Checker:
             node = self._state.node_of(pod)
             self._apply(topology.RULES, f"moving {pod.key} to {node.name}", drain, pod, node)
 
-        if breach := policies.saving_is_true(move, bill_before.excesses_over(self._bill)):
+        if breach := policies.saving_is_true(move, bill_before.minus(self._bill)):
             raise _unsafe(this_move, f"{breach} (saving_is_true)")
         if breach := policies.saves_with_markups(move, self._markups(new_nodes) - self._markups(old_nodes)):
             raise _unsafe(this_move, f"{breach} (saves_with_markups)")

@@ -12,7 +12,7 @@ from zonal_ri.consolidation.search.hosts import node_billed_as
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.shared_budgets import family_of
 from zonal_ri.pricing.bill import Bill
-from zonal_ri.pricing.tariff import to_micros
+from zonal_ri.pricing.money import to_micros
 
 _LEAST_SCORE = 1 / 2
 

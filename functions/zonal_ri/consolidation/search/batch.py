@@ -11,7 +11,7 @@ from zonal_ri.consolidation.search.steering import Steering
 from zonal_ri.kube.quantities import ONE
 
 # Each is a range to draw from, so that two tries at the same move can pack it differently.
-_PICKINESS_POWER = (0, 2)  # how much sooner a pod with few options is packed
+_DIFFICULTY_POWER = (0, 2)  # how much sooner a pod with few options is packed
 _ORDER_NOISE = (0.7, 1)
 _SIZE_POWER = (0.6, 0.95)  # at 1, only a pod's shape would count; lower values favour large pods
 
@@ -29,7 +29,7 @@ class Batch:
     ) -> None:
         self._rng = rng
         # Costly pods go first. So do pods with few options, or they end up alone on a small node.
-        urgency = problem.pickiness ** rng.uniform(*_PICKINESS_POWER)
+        urgency = problem.difficulty ** rng.uniform(*_DIFFICULTY_POWER)
         order = sorted(
             load, key=lambda group: -pod_worth[group] * urgency[group] * rng.uniform(*_ORDER_NOISE)
         )

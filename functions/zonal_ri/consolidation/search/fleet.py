@@ -13,7 +13,8 @@ from zonal_ri.consolidation.search.drain import Drain, Route
 from zonal_ri.consolidation.search.problem import Problem
 from zonal_ri.consolidation.search.ties import PodSet
 from zonal_ri.pricing.bill import Bill
-from zonal_ri.pricing.tariff import Tally, to_micros
+from zonal_ri.pricing.host_pools import Tally
+from zonal_ri.pricing.money import to_micros
 from zonal_ri.pricing.worst_case import may_raise
 
 Load = Counter[int]  # how many pods of each group

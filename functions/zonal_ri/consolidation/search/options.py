@@ -26,7 +26,7 @@ from zonal_ri.launches.template import NodeTemplate, node_templates
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.discount_arrays import DiscountArrays, discount_arrays
 from zonal_ri.pricing.instances import BilledAs
-from zonal_ri.pricing.tariff import MICROS
+from zonal_ri.pricing.money import MICROS
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -167,7 +167,7 @@ class Packer:
         if not usable.any():
             return None
         hosts = options[usable]
-        costs = problem.tariff.opportunity_cost_of_launching(tally, hosts, self._guide.commitment_worth)
+        costs = problem.tariff.opportunity_cost_of_launching(tally, hosts, self._guide.shadow_prices)
         costs = costs + problem.surcharges[hosts]
         counts = self._batch.fill_in_order(self._options.room(hosts), allowed[usable])
         choices = _Choices(hosts, prices[usable], costs, counts)

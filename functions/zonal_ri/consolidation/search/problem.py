@@ -34,11 +34,10 @@ from zonal_ri.launches.fences import Fences
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.bill import Bill
-from zonal_ri.pricing.tariff import NOT_FOR_SALE, Tariff, to_micros
-from zonal_ri.pricing.whole_bill import bill_of
-from zonal_ri.pricing.whole_tariff import tariff_of
+from zonal_ri.pricing.money import to_micros
+from zonal_ri.pricing.tariff import NOT_FOR_SALE, Tariff
 
-_CONFLICT_PICKINESS = 2  # a group with any conflict counts as this many times harder to place
+_CONFLICT_DIFFICULTY = 2  # a group with any conflict counts as this many times harder to place
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -59,7 +58,7 @@ class Problem:
     tariff: Tariff  # the same bill, for the hosts
     doubts: tuple[NotSeen, ...]  # no move may raise the bill, whatever these turn out to hold
     markups: list[int]  # [hosts] what NodeOverlays add to their prices
-    pickiness: Floats  # [groups] 1 for the easiest group to place, and more for one that fewer options take
+    difficulty: Floats  # [groups] 1 for the easiest group to place, and more for one that fewer options take
 
     @cached_property
     def surcharges(self) -> Ints:
@@ -89,7 +88,7 @@ def build_problem(
     """
     nodes = list(cluster.nodes.values())
     instances = [node_billed_as(cluster, node) for node in nodes if node.is_ec2]
-    bill = bill_of(launches.axes.catalog, supply.snapshot.offerings, instances, supply.commitments)
+    bill = Bill.of(launches.axes.catalog, supply.snapshot.offerings, instances, supply.commitments)
 
     blockers = find_blockers(cluster, now, unattended=settings.unattended)
     left_alone = _left_alone(cluster, {**(staying or {}), **blockers.nodes}, bill, supply)
@@ -156,10 +155,10 @@ def build_problem(
         budgets=build_budgets(cluster.manifests.nodepools, hosts, now),
         balance=Balance(cluster, bill),
         bill=bill,
-        tariff=tariff_of(bill, hosts.billed_as, for_sale),
+        tariff=Tariff.of(bill, hosts.billed_as, for_sale),
         doubts=supply.commitments.doubts if supply.commitments and settings.unattended else (),
         markups=list(map(to_micros, markups)),
-        pickiness=_pickiness(groups, hosts),
+        difficulty=_difficulty(groups, hosts),
     )
 
 
@@ -215,8 +214,8 @@ def _has_a_known_cost(option: Option, bill: Bill) -> bool:
     return not (bill.warnings and bill.after(launch=[option.billed_as]).why_not_comparable(bill))
 
 
-def _pickiness(groups: PodGroups, hosts: Hosts) -> Floats:
+def _difficulty(groups: PodGroups, hosts: Hosts) -> Floats:
     choices = 1 + hosts.allowed[hosts.launchable].sum(axis=0)
-    penalty = np.array([_CONFLICT_PICKINESS if others else 1 for others in groups.conflicts])
-    pickiness: Floats = choices.max(initial=1) / choices * penalty
-    return pickiness
+    penalty = np.array([_CONFLICT_DIFFICULTY if others else 1 for others in groups.conflicts])
+    difficulty: Floats = choices.max(initial=1) / choices * penalty
+    return difficulty

@@ -35,7 +35,8 @@ from zonal_ri.consolidation.search.arrays import (
 from zonal_ri.consolidation.search.deadline import Deadline, OutOfTimeError
 from zonal_ri.consolidation.search.fleet import Fleet
 from zonal_ri.consolidation.search.problem import Problem
-from zonal_ri.pricing.tariff import MICROS, CommitmentWorth
+from zonal_ri.pricing.host_pools import ShadowPrices
+from zonal_ri.pricing.money import MICROS
 from zonal_ri.solver import Program
 
 _MOST_UNBUNDLED_GROUPS = 300
@@ -51,7 +52,7 @@ _LEAST_WORTH = 0.3
 class Guide:
     bound: float  # no fleet costs less
     pod_worth: Floats  # [groups] what one more pod would add to the bill of a well-packed fleet
-    commitment_worth: CommitmentWorth
+    shadow_prices: ShadowPrices
     kept_share: Floats  # [nodes] how much of each the program keeps
 
 
@@ -65,13 +66,13 @@ def relax(problem: Problem, deadline: Deadline) -> Guide:
 
 
 def _rough_guide(problem: Problem, cost_alone: Floats) -> Guide:
-    """For when time runs out. The bound counts only the nodes that must stay."""
+    """For when time runs out. More usage never lowers a bill, so the nodes that must stay give a bound."""
     nodes = len(problem.hosts.nodes)
     staying = sorted(set(range(nodes)).difference(problem.candidates))
     return Guide(
-        bound=problem.tariff.least_cost(staying),
+        bound=problem.tariff.tally(staying).total,
         pod_worth=cost_alone,
-        commitment_worth=problem.tariff.no_worth(),
+        shadow_prices=problem.tariff.zero_shadow_prices(),
         kept_share=np.zeros(nodes),
     )
 
@@ -165,7 +166,7 @@ class _Relaxation:
         return Guide(
             bound=self._bill.constant + solution.bound * MICROS,
             pod_worth=np.maximum(pod_worth, _LEAST_WORTH * cost_alone),
-            commitment_worth=self._bill.commitment_worth(solution.duals),
+            shadow_prices=self._bill.shadow_prices(solution.duals),
             kept_share=solution.values[[self._keep_columns[node] for node in range(self._node_count)]],
         )
 

@@ -150,7 +150,9 @@ class Round:
         after = fleet.tally_after(step.remove, step.launched_hosts)
         gain = fleet.cost - after.total + packing.credit
         if self._expect_all_to_go:
-            used_up = self._problem.tariff.worth_used_up(fleet.tally, after, self._guide.commitment_worth)
+            used_up = self._problem.tariff.opportunity_cost_of_change(
+                fleet.tally, after, self._guide.shadow_prices
+            )
             gain -= _COMMITMENT_CHARGE * used_up
         return gain / max(1, sum(self._waste[node] for node in step.remove))
 
@@ -161,7 +163,7 @@ class Round:
     def _waste_of(self, node: int) -> float:
         """What the node costs beyond what its pods would cost if they were packed well."""
         tariff = self._problem.tariff
-        cost = tariff.opportunity_cost_of_keeping(self._fleet.tally, node, self._guide.commitment_worth)
+        cost = tariff.opportunity_cost_of_keeping(self._fleet.tally, node, self._guide.shadow_prices)
         return max(cost / _LEAST_WASTE_DIVISOR, cost - self._worth[node])
 
     def _wasted_share(self, node: int) -> float:

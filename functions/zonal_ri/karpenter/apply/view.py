@@ -27,7 +27,6 @@ from zonal_ri.ledger.supply import Supply, require_supply
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.spare import is_allowance
-from zonal_ri.pricing.whole_bill import bill_of
 
 _SOURCE = "the cluster"
 _READ_COMMITMENTS_EVERY = timedelta(minutes=5)
@@ -49,7 +48,7 @@ class View:
 
     @cached_property
     def bill(self) -> Bill:
-        return bill_of(
+        return Bill.of(
             self.catalog, self.supply.snapshot.offerings, _instances(self.cluster), self.supply.commitments
         )
 

@@ -1,10 +1,11 @@
-"""A launch for each NodeClaim, when slots are not the only thing that is paid for already.
+"""A launch for each NodeClaim of a batch.
 
-The NodeClaims then compete for regional RIs and Savings Plans as well, so slots and other launches are
-chosen together. A linear program proposes them, and a small batch is then searched with the exact bill.
+NodeClaims that compete only for slots are matched to them, by assignment.py. If they compete for regional
+RIs, Savings Plans or lent slots too, all launches are chosen together: a linear program proposes them, and a
+small batch is then searched with the exact bill.
 
-The cheapest launches are sought with no more of the Compute plans than is sure to be there. They are
-taken only if they are no dearer than slots and Karpenter's own choices, whatever those plans do elsewhere.
+That search takes the Compute plans to be full, if they may be. Its launches are used only if they are no
+dearer than slots and Karpenter's own choices, with the plans either free or full.
 """
 
 from collections import Counter, defaultdict
@@ -16,11 +17,11 @@ import numpy as np
 
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.errors import ZonalRiError
+from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
-from zonal_ri.pricing.tariff import MICROS
-from zonal_ri.pricing.whole_bill import WholeBill
-from zonal_ri.pricing.whole_tariff import tariff_of
-from zonal_ri.scheduling.assignment import NO_FALLBACK, UNPRICED_FALLBACK, assign
+from zonal_ri.pricing.money import MICROS
+from zonal_ri.pricing.tariff import Tariff
+from zonal_ri.scheduling.assignment import NO_FALLBACK, UNPRICED_FALLBACK, match_to_slots
 from zonal_ri.scheduling.choices import Choices
 from zonal_ri.solver import Program
 
@@ -41,29 +42,37 @@ class _Wants(NamedTuple):
     cost_of_none: float
 
 
-class WholeAssigner:
-    def __init__(self, bill: WholeBill, pools: Sequence[Offering], for_sale: Sequence[bool]) -> None:
+class Assignment(NamedTuple):
+    """Both fields are by NodeClaim. One that is in neither launches its fallback."""
+
+    in_slots: Mapping[str, int]  # the position of its pool
+    without_slot: Mapping[str, BilledAs]
+
+
+class Assigner:
+    def __init__(self, bill: Bill, pools: Sequence[Offering], for_sale: Sequence[bool]) -> None:
         """`for_sale` says, for each pool, whether its instance can be launched without a slot too."""
-        self.without_slot: dict[str, BilledAs] = {}  # the launches that the last call chose
         self._bill = bill
         self._instances = [BilledAs.in_pool(pool) for pool in pools]
         self._need_slots = {each for each, sold in zip(self._instances, for_sale, strict=True) if not sold}
 
-    def __call__(
-        self, batch: Sequence[Choices], free: Sequence[int], held: Mapping[str, int]
-    ) -> dict[str, int]:
-        """As `assign`. A NodeClaim keeps a slot that it holds."""
+    def assign(self, batch: Sequence[Choices], free: Sequence[int], held: Mapping[str, int]) -> Assignment:
+        """`free` has each pool's slots, and `held` the pools in which NodeClaims already hold claims."""
+        others = {launch for each in batch for launch in (each.fallback, *each.alternatives) if launch}
+        if not any(map(self._bill.outside.bears_on, others.union(self._instances))):
+            return Assignment(match_to_slots(batch, free, held), {})
+
         slots = +Counter(dict(zip(self._instances, free, strict=True)))
         bill = self._bill.holding_slots_for(slots.elements())
         wants = [self._wants(choices, free, held) for choices in batch]
-        search = _Search(bill.at_its_dearest(), wants, {each: slots[each] for each in self._need_slots})
+        search = _Search(bill.with_plans_full(), wants, {each: slots[each] for each in self._need_slots})
         launches = search.cheapest()
         usual = self._usual(batch, bill, free, held)
         if usual.count(None) <= launches.count(None) and _may_be_dearer(bill, launches, usual):
             launches = usual
 
         assigned = {}
-        self.without_slot = {}
+        without_slot = {}
         positions = {instance: position for position, instance in enumerate(self._instances)}
         chosen = zip((choices.name for choices in batch), launches, strict=True)
         for name, launch in sorted(chosen, key=lambda each: each[0] not in held):
@@ -71,8 +80,8 @@ class WholeAssigner:
                 slots[launch.to_ec2] -= 1
                 assigned[name] = positions[launch.to_ec2]
             elif launch:
-                self.without_slot[name] = launch
-        return assigned
+                without_slot[name] = launch
+        return Assignment(assigned, without_slot)
 
     def _wants(self, choices: Choices, free: Sequence[int], held: Mapping[str, int]) -> _Wants:
         if choices.name in held:
@@ -87,15 +96,16 @@ class WholeAssigner:
         return choices.billed_like(self._instances[pool])
 
     def _usual(
-        self, batch: Sequence[Choices], bill: WholeBill, free: Sequence[int], held: Mapping[str, int]
+        self, batch: Sequence[Choices], bill: Bill, free: Sequence[int], held: Mapping[str, int]
     ) -> list[Launch]:
         """The slots that are not lent, and then what Karpenter would launch."""
         taken = Counter(held.values())
         not_lent = [
-            max(0, free[pool] - taken[pool] - bill.borrowers(instance))
+            max(0, free[pool] - taken[pool] - bill.outside.borrowers_of(instance))
             for pool, instance in enumerate(self._instances)
         ]
-        assigned = assign([choices for choices in batch if choices.name not in held], not_lent, {}) | {**held}
+        waiting = [choices for choices in batch if choices.name not in held]
+        assigned = {**match_to_slots(waiting, not_lent, {}), **held}
         return [
             self._in_slot(choices, assigned[choices.name])
             if choices.name in assigned
@@ -108,15 +118,15 @@ def _priced_fallback(choices: Choices) -> Launch:
     return None if choices.fallback_cost is None else choices.fallback
 
 
-def _may_be_dearer(bill: WholeBill, launches: Iterable[Launch], usual: Iterable[Launch]) -> bool:
-    excesses = bill.after(filter(None, launches)).excesses_over(bill.after(filter(None, usual)))
-    return excesses is None or max(excesses) > _ROUNDING
+def _may_be_dearer(bill: Bill, launches: Iterable[Launch], usual: Iterable[Launch]) -> bool:
+    excess = bill.after(filter(None, launches)).minus(bill.after(filter(None, usual)))
+    return excess is None or excess.highest > _ROUNDING
 
 
 class _Search:
     """`most` limits the launches that can be had only in a slot."""
 
-    def __init__(self, bill: WholeBill, wants: Sequence[_Wants], most: Mapping[BilledAs, int]) -> None:
+    def __init__(self, bill: Bill, wants: Sequence[_Wants], most: Mapping[BilledAs, int]) -> None:
         self._bill = bill
         self._wants = wants
         self._most = most
@@ -130,7 +140,7 @@ class _Search:
 
     def _proposal(self) -> dict[_Wants, list[Launch]]:
         """The linear program's answer, less its fractions of a launch."""
-        tariff = tariff_of(self._bill, self._hosts, [host.to_ec2 not in self._most for host in self._hosts])
+        tariff = Tariff.of(self._bill, self._hosts, [host.to_ec2 not in self._most for host in self._hosts])
         numbers = {host: number for number, host in enumerate(self._hosts)}
         program = Program()
         linear = tariff.add_to(program, tariff.tally(), unit=MICROS, as_a_change=True)
@@ -214,7 +224,7 @@ class _Search:
     def _tie_break(self, host: BilledAs) -> float:
         """At the same cost, a slot goes first, since it has capacity reserved. Then the smaller type does."""
         price = self._bill.list_price(host) or 0
-        has_slot = self._bill.free_slots(host) > self._bill.borrowers(host)
+        has_slot = self._bill.free_slots(host) > self._bill.outside.borrowers_of(host)
         return _TIE_BREAK * ((0 if has_slot else 1) + price / (1 + price))
 
 
