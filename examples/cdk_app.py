@@ -9,11 +9,12 @@ app = App()
 stack = Stack(app, "Platform")
 slots = ZonalRi(stack, "Slots", architecture="arm64", tags={"team": "ml-platform"})
 
-# A role for `karpenter sync`, which EKS Pod Identity can assume. It only reads: the ledger, the
-# catalog and the account's commitments.
+# A role for `karpenter sync`, which EKS Pod Identity can assume. It reads the ledger, the
+# catalog and the account's commitments, and claims the slots that its NodePools launch into.
 pods = iam.ServicePrincipal("pods.eks.amazonaws.com").with_session_tags()
 sync = iam.Role(stack, "Sync", assumed_by=pods)
 slots.grant_read(sync)
+slots.grant_claim(sync)
 
 # A scheduler of your own reads the ledger, and claims.
 slots.grant_claim(iam.Role(stack, "Scheduler", assumed_by=pods))

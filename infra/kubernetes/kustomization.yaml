@@ -1,6 +1,6 @@
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
-resources: [rbac.yaml, deployment.yaml]
+resources: [rbac.yaml, deployment.yaml, watchdog.yaml]
 namespace: zonal-ri
 # Uncomment this to have running pods moved into idle slots. See docs/refill.md.
 # components: [refill]

@@ -16,7 +16,8 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodepools, nodeoverlays]
     verbs: [list, watch, create, update, delete]
-  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch]}
+  # It deletes a NodeClaim to call off a launch whose slot was taken.
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, delete]}
   - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [list, watch]}
   - {apiGroups: [eks.amazonaws.com], resources: [nodeclasses], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}

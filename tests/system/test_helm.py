@@ -28,8 +28,8 @@ def by_name(text):
     return {(each["kind"], each["metadata"]["name"]): each for each in yaml.safe_load_all(text) if each}
 
 
-def pod_of(objects):
-    return objects["Deployment", "zonal-ri"]["spec"]["template"]["spec"]
+def pod_of(objects, name="zonal-ri"):
+    return objects["Deployment", name]["spec"]["template"]["spec"]
 
 
 def test_it_passes_lint():
@@ -59,18 +59,34 @@ def test_it_is_in_step_with_the_kustomization(refill, tmp_path):
         parts = ("rules", "roleRef", "subjects")
         return {key: list(map(each.get, parts)) for key, each in objects.items() if "Role" in key[0]}
 
-    def without_settings(objects):
-        pod = pod_of(objects)
+    kept_words = ("karpenter", "sync", "watchdog", "--refill")
+
+    def without_settings(objects, deployment):
+        pod = pod_of(objects, deployment)
         pod["topologySpreadConstraints"][0].pop("labelSelector")
         (container,) = pod["containers"]
-        container["args"] = [each for each in container["args"] if each in ("karpenter", "sync", "--refill")]
+        container["args"] = [each for each in container["args"] if each in kept_words]
         for name in ("image", "imagePullPolicy", "env", "envFrom"):
             container.pop(name, None)
-        return pod, objects["Deployment", "zonal-ri"]["spec"]["replicas"]
+        return pod, objects["Deployment", deployment]["spec"]["replicas"]
 
     assert rights(chart) == rights(plain)
     assert (("ClusterRole", "zonal-ri-refill") in chart) == refill
-    assert without_settings(chart) == without_settings(plain)
+    for deployment in ("zonal-ri", "zonal-ri-watchdog"):
+        assert without_settings(chart, deployment) == without_settings(plain, deployment)
+
+
+@pytest.mark.parametrize(
+    ("setting", "watched"),
+    [
+        ("replicas=0", True),
+        ("watchdog=null", True),
+        ("watchdog.enabled=false", False),
+        ("extraArgs={--dry-run}", False),
+    ],
+)
+def test_the_watchdog_is_installed_unless_it_is_turned_off_or_sync_is_a_dry_run(setting, watched):
+    assert any("watchdog" in name for _, name in rendered(setting)) == watched
 
 
 def test_its_defaults_are_the_commands(cli):
@@ -112,7 +128,8 @@ def test_refill_works_under_its_rights_and_uninstalling_deletes_no_node(live):
     server.kubectl(
         "apply", "--dry-run=server", "--server-side", "--warnings-as-errors", "-f-", stdin=manifest
     )
-    (deployment,) = server.get("deployments", "--namespace=charted")
+    (deployment,) = server.get("deployments", "--namespace=charted", "-lapp.kubernetes.io/name=zonal-ri")
+    server.kubectl("delete", "deployment/slots-zonal-ri-watchdog", "--namespace=charted")
     flags = deployment["spec"]["template"]["spec"]["containers"][0]["args"][3:]
     token = server.kubectl("create", "token", "slots-zonal-ri", "--namespace=charted").strip()
 
@@ -125,7 +142,12 @@ def test_refill_works_under_its_rights_and_uninstalling_deletes_no_node(live):
     helm("uninstall", "slots")
     live.settle()
     assert (live.bill(), live.pending(), len(live.api.list("Node")), len(live.evicted())) == (0, [], 1, 1)
-    assert "slots-zonal-ri" not in server.kubectl("get", "clusterroles,clusterrolebindings")
+    # Only the watchdog keeps its rights, which it needs as it stops.
+    its_account = "--as=system:serviceaccount:charted:slots-zonal-ri-watchdog"
+    assert server.kubectl("auth", "can-i", "patch", "nodepools", its_account).strip() == "yes"
+    kinds = "serviceaccounts,clusterroles,clusterrolebindings"
+    server.kubectl("delete", kinds, "--namespace=charted", "slots-zonal-ri-watchdog")
+    assert "slots-zonal-ri" not in server.kubectl("get", kinds, "--namespace=charted")
 
 
 def test_by_default_it_moves_a_deployment_and_leaves_a_training_job_alone(live):

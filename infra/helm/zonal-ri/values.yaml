@@ -31,6 +31,14 @@ commitments:
   noSharing: [] # account ids, in quotes
   # computePlansElsewhere: 12.5
 
+# A second, small Deployment, which closes the caps when sync is gone. It needs no IAM role.
+watchdog:
+  enabled: true
+  after: 90s # how long sync may go without a heartbeat
+  resources:
+    requests: {cpu: 10m, memory: 64Mi}
+    limits: {memory: 256Mi}
+
 # These need the Prometheus operator's CRDs. `labels` are for its selectors.
 serviceMonitor:
   enabled: false

@@ -6,3 +6,7 @@ patches:
   - target: {kind: Deployment, name: zonal-ri}
     patch: |
       - {op: add, path: /spec/template/spec/containers/0/args/-, value: --refill}
+  # So that the watchdog can cancel a refill that nobody is following.
+  - target: {kind: ClusterRole, name: zonal-ri-watchdog}
+    patch: |
+      - {op: add, path: /rules/-, value: {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, patch]}}

@@ -23,7 +23,8 @@ rules:
   - apiGroups: [karpenter.sh]
     resources: [nodepools, nodeoverlays]
     verbs: [list, watch, create, update, delete]
-  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list, watch]}
+  # It deletes a NodeClaim to call off a launch whose slot was taken.
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, delete]}
   - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [list, watch]}
   - {apiGroups: [eks.amazonaws.com], resources: [nodeclasses], verbs: [list, watch]}
   - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
@@ -50,8 +51,10 @@ metadata:
   name: {{ printf "%s-refill" $name | quote }}
   labels: {{- include "zonal-ri.labels" . | nindent 4 }}
 rules:
-  # Refill annotates a NodeClaim, and Karpenter does the rest. It can evict and delete nothing itself.
+  # Refill annotates a NodeClaim, and Karpenter does the rest. It can evict no pod itself.
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, patch]}
+  # To take off the taints and annotations that a killed `consolidate --apply` has left.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, patch]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
