@@ -1,10 +1,15 @@
-"""The Lambdas' code: our package and its pinned dependencies, precompiled, built without Docker."""
+"""The Lambdas' code: the handlers, what they import, and the pinned dependencies.
 
+It is precompiled, and built without Docker. The planners are not in it, so a change to one redeploys nothing.
+"""
+
+import ast
 import hashlib
 import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -36,12 +41,42 @@ def build(architecture: str, cache: Path | None = None) -> Path:
     return bundle
 
 
+def sources() -> list[Path]:
+    """The modules that the handlers can import, within the package's folder."""
+    found: set[Path] = set()
+    waiting = set((_PACKAGE / "handlers").glob("*.py"))
+    while waiting:
+        source = waiting.pop()
+        found.add(source)
+        waiting |= {file for name in _imports(source) for file in _files_of(name)} - found
+    return sorted(source.relative_to(_PACKAGE) for source in found)
+
+
+def _imports(source: Path) -> Iterator[str]:
+    """Dotted names, those imported inside a function included. The package uses no relative import."""
+    for node in ast.walk(ast.parse(source.read_bytes())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+def _files_of(name: str) -> list[Path]:
+    """Those of ours that importing the name runs: its module, and each package above that."""
+    package, *parts = name.split(".")
+    if package != zonal_ri.__name__:
+        return []
+    steps = [_PACKAGE.joinpath(*parts[:depth]) for depth in range(len(parts) + 1)]
+    files = [step / "__init__.py" for step in steps] + [step.with_suffix(".py") for step in steps[1:]]
+    return [file for file in files if file.is_file()]
+
+
 def _digest(*, precompiled: bool) -> str:
     """Of everything that decides the bundle's content."""
     digest = hashlib.sha256(str(precompiled).encode())
     digest.update(Path(__file__).read_bytes() + _PINS.read_bytes())
-    for source in sorted(_PACKAGE.rglob("*.py")):
-        digest.update(source.relative_to(_PACKAGE).as_posix().encode() + source.read_bytes())
+    for source in sources():
+        digest.update(source.as_posix().encode() + (_PACKAGE / source).read_bytes())
     return digest.hexdigest()[:16]
 
 
@@ -52,7 +87,10 @@ def _fill(target: Path, architecture: str, interpreter: str | None) -> None:
         raise ZonalRiError(
             "uv could not install the Lambdas' dependencies. For a private index, set UV_DEFAULT_INDEX"
         )
-    shutil.copytree(_PACKAGE, target / "zonal_ri", ignore=shutil.ignore_patterns("__pycache__"))
+    for source in sources():
+        copy = target / "zonal_ri" / source
+        copy.parent.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(_PACKAGE / source, copy)
     shutil.rmtree(target / "bin", ignore_errors=True)
     (target / ".lock").unlink(missing_ok=True)
     for folder in (target / "botocore/data").iterdir():
