@@ -12,6 +12,7 @@ from tests.standin.scenes import cluster_with, general, gpu
 from zonal_ri.karpenter.refill import Refiller, RefillSettings
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import ZONE
+from zonal_ri.kube.state import ClusterState
 
 WITHOUT, OVERLAY, SYNC, REFILL = POLICIES = ("no zonal-ri", "a zero-price overlay", "sync", "sync --refill")
 
@@ -71,8 +72,10 @@ class Day:
         # They get the store itself, because copying every pod at every step would take most of the time.
         store = self.cluster.store
         clock = self.cluster.clock
-        self._syncer = Syncer(store, clock, timedelta(minutes=1), dry_run=False)
-        self._refiller = Refiller(store, clock, RefillSettings(), stopwatch=self.cluster.stopwatch)
+        self._syncer = Syncer(ClusterState(store), clock, timedelta(minutes=1), dry_run=False)
+        self._refiller = Refiller(
+            ClusterState(store), clock, RefillSettings(), stopwatch=self.cluster.stopwatch
+        )
         self._synced_in = None
         self._measured_in = None
         self._changed_at = 0

@@ -47,7 +47,7 @@ def measure(profile):
     for nodepool in cluster.store.list("NodePool"):  # Karpenter is not run, or it would consolidate
         hashes = {HASH: cluster.karpenter.hash_of(nodepool), HASH_VERSION: "v3"}
         cluster.store.patch("NodePool", nodepool["metadata"]["name"], {"metadata": {"annotations": hashes}})
-    refiller = Refiller(cluster.api, cluster.clock, RefillSettings(settling_time=SETTLING_TIME))
+    refiller = Refiller(cluster.seen, cluster.clock, RefillSettings(settling_time=SETTLING_TIME))
     refiller.step(cluster.catalog, cluster.snapshot())
     cluster.clock.advance(SETTLING_TIME.total_seconds())
     sync()

@@ -220,7 +220,7 @@ SHARED_RULES = {
         changed(spare_room(), "D", "status", {"allocatable": {"cpu": 4, "memory": "1Gi", "pods": 1}}),
         "node_resources_fit"),
     "a resize in progress": Mutation(
-        Pod.requests, " | self._granted.get(container.name, Counter())", "",
+        Pod.requests, " | granted.get(container.name, Counter())", "",
         spare_room({}, SHRINKING), "node_resources_fit"),
     "a volume's node affinity": Mutation(
         Storage.node_terms, "term & reach", "term",
@@ -365,7 +365,7 @@ BLOCKERS = {
 
 SEARCH = {
     "a cordoned destination": Mutation(
-        hosts._compatible_by_node, " and not node.spec.unschedulable", "",
+        hosts._compatible_by_node, " or node.spec.unschedulable", "",
         spare_room(unschedulable=True), "node_unschedulable"),
     "a node's taints": Mutation(
         hosts._is_compatible, "node.taints", "()", spare_room(taints=[TAINT]), "taint_toleration"),

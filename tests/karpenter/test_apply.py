@@ -19,6 +19,7 @@ from zonal_ri.karpenter.apply.session import Session, StoppedError, holding
 from zonal_ri.karpenter.apply.view import Viewer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, INSTANCE_TYPE, NODEPOOL
 from zonal_ri.kube.lease import MOVES, Lease
+from zonal_ri.kube.state import ClusterState
 
 PROTECTED = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}
 WRITES = ("create", "update", "patch", "delete", "evict")
@@ -65,7 +66,7 @@ def apply(
 ):
     defaults = {"progress": lambda line: None, "may_write": lambda: True}
     session = Session(
-        kube=Watched(cluster.api, before),
+        state=ClusterState(Watched(cluster.api, before)),
         clock=cluster.clock,
         sleep=lambda seconds: cluster.run(min(10 * seconds, 10), sync),
         timeout=timedelta(minutes=2),
@@ -243,9 +244,9 @@ def test_a_kill_at_any_write_is_put_right(then):
             cluster.run(60)
             assert (apply(cluster).stopped, cluster.bill()) == (None, 0), writes
         else:
-            assert undo_leftovers(cluster.api, dry_run=True)
+            assert undo_leftovers(cluster.seen, dry_run=True)
             assert len(cluster.api.writes) == writes
-            assert undo_leftovers(cluster.api, dry_run=False)
+            assert undo_leftovers(cluster.seen, dry_run=False)
         assert (left_behind(cluster), cluster.pending()) == ([], []), writes
         assert len(evicted(cluster)) == len(set(evicted(cluster))), writes
         new_nodes = {node.name for node in cluster.nodes() if node.labels[INSTANCE_TYPE] == "m5.xlarge"}
@@ -362,7 +363,7 @@ def test_a_taint_that_someone_adds_meanwhile_is_kept():
     racing = once_at("patch", lambda *_: cluster.store.patch("Node", name, {"spec": {"taints": [theirs]}}))
     marks.change(Watched(cluster.api, racing), "Node", name, marks.draining)
     assert cluster.api.get("Node", name)["spec"]["taints"] == [theirs, marks.DRAINING]
-    undo_leftovers(cluster.api, dry_run=False)
+    undo_leftovers(cluster.seen, dry_run=False)
     assert cluster.api.get("Node", name)["spec"]["taints"] == [theirs]
 
 

@@ -23,7 +23,7 @@ def test_an_original_and_its_generated_nodepool_share_one_budget(nodes, allows):
     sync = syncing(memory)
     memory.deploy("train", 4, 2, "8Gi", gpus=1)
     memory.run(90, sync)
-    cluster = Cluster(memory.api.export(*KINDS))
+    cluster = Cluster.of(memory.api.export(*KINDS))
     sizes = Counter(node.nodepool for node in cluster.nodes.values())
     assert list(sizes.values()) == [2, 2]
 
@@ -45,7 +45,7 @@ def test_our_own_budget_on_a_generated_nodepool_does_not_bind_a_move(only_we_con
     memory.scale("web", 1)
     memory.run(10, sync)
     # With its RI gone and sync stopped, the node is paid for, and its NodePool still has our budget of 0.
-    cluster = Cluster(memory.api.export(*KINDS))
+    cluster = Cluster.of(memory.api.export(*KINDS))
     (move,) = consolidate(cluster, memory.catalog, now=memory.clock()).moves
     assert cluster.nodes[move.remove[0]].nodepool.startswith("zonal-ri-")
     assert (len(move.pods), move.exceeds_budget) == (1, False)

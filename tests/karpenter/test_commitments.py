@@ -41,9 +41,9 @@ class Company:
         self.outage = None
         self.latest = LatestCommitments(self._read, cluster.clock)
         self._next_read = cluster.clock()
-        self._syncer = Syncer(cluster.api, cluster.clock, timedelta(minutes=1), dry_run=False)
+        self._syncer = Syncer(cluster.seen, cluster.clock, timedelta(minutes=1), dry_run=False)
         settings = RefillSettings(cluster=cluster.name, settling_time=timedelta(0))
-        self.refiller = Refiller(cluster.api, cluster.clock, settings, stopwatch=cluster.stopwatch)
+        self.refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
 
     def organization(self):
         builder = Builder(PRICES)

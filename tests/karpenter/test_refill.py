@@ -30,7 +30,7 @@ class Refilling:
         self.cluster = cluster
         self.sync = syncing(cluster)
         settings = RefillSettings(**{"settling_time": AT_ONCE} | settings)
-        self.refiller = Refiller(cluster.api, cluster.clock, settings, stopwatch=cluster.stopwatch)
+        self.refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
 
     def __call__(self, snapshot=None):
         self.sync()
@@ -308,7 +308,7 @@ def test_a_waiting_move_is_undone_by_sync_without_refill_and_by_remove():
         Refilling(cluster)()
         assert marked(cluster) == ["a"]
         if undo == "remove":
-            Syncer(cluster.api, cluster.clock, AT_ONCE, dry_run=False).remove()
+            Syncer(cluster.seen, cluster.clock, AT_ONCE, dry_run=False).remove()
         else:
             without_refill = Refilling(cluster, mode=Mode.OFF)
             without_refill()

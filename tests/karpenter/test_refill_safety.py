@@ -20,6 +20,7 @@ from tests.world import G5
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import HASH
+from zonal_ri.kube.state import ClusterState
 
 
 def killed_after(writes):
@@ -34,7 +35,7 @@ def killed_after(writes):
 
     settings = RefillSettings(settling_time=AT_ONCE)
     api = Watched(cluster.api, before)
-    refill.refiller = Refiller(api, cluster.clock, settings, stopwatch=cluster.stopwatch)
+    refill.refiller = Refiller(ClusterState(api), cluster.clock, settings, stopwatch=cluster.stopwatch)
     try:
         cluster.run(60, refill)
     except Killed:
@@ -56,7 +57,7 @@ def test_a_kill_at_any_write_is_put_right(then):
         if (cluster := killed_after(writes)) is None:
             break
         if then == "remove":
-            Syncer(cluster.api, cluster.clock, AT_ONCE, dry_run=False).remove()
+            Syncer(cluster.seen, cluster.clock, AT_ONCE, dry_run=False).remove()
             cluster.run(120)  # Karpenter may now consolidate the RI node too
         elif then == "sync":
             cluster.run(60, Refilling(cluster, mode=Mode.OFF))

@@ -19,6 +19,7 @@ from zonal_ri.accounting.times import iso
 from zonal_ri.cli import consolidate
 from zonal_ri.consolidation import Settings
 from zonal_ri.inputs.documents import exports
+from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import NODEPOOL, ZONE
 from zonal_ri.scheduling import Catalog
 
@@ -130,7 +131,10 @@ def test_refill_sends_no_pod_to_a_copy_of_a_nodepool_that_it_shuns(shunned, move
     cluster.reserve("m5.xlarge", A, 1)
     outlook = refills(cluster)
     assert bool(outlook.possible) == moves
-    assert any("pod default/web shuns it by name" in note for note in outlook.notes) != moves
+    syncer = Syncer(cluster.seen, cluster.clock, timedelta(0), dry_run=False)
+    report = syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=False)
+    assert any("pod default/web shuns it by name" in note for note in report.notes) != moves
+    assert bool(report.remaining) != moves
 
 
 @pytest.mark.parametrize(("other", "moves"), [("arm", False), ("graviton", True)])

@@ -12,7 +12,6 @@ from tests.system.tools import eventually
 from tests.world import G5, A
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.heartbeat import last_heartbeat
-from zonal_ri.kube.client import Listing
 from zonal_ri.kube.lease import SYNC, Lease
 from zonal_ri.service import controller as loop
 from zonal_ri.service.controller import Controller, Options
@@ -24,9 +23,6 @@ class Restricted(Client):
     def __init__(self, store, refused):
         super().__init__(store)
         self.refused = refused
-
-    def listing(self, kind):
-        return Listing(self.list(kind), "1")
 
     def watch(self, kind, version):
         self._authorize("watch", kind)

@@ -19,6 +19,7 @@ from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import HASH, NODEPOOL
 from zonal_ri.kube.lease import NAMESPACE, SYNC, Lease
 from zonal_ri.kube.ours import GENERATED, REFILL
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.watchdog import Watchdog
 
 P5 = "p5.48xlarge"
@@ -31,7 +32,9 @@ class Leader:
 
     def __init__(self, cluster, api=None):
         self.cluster = cluster
-        self.syncer = Syncer(api or cluster.api, cluster.clock, timedelta(minutes=1), dry_run=False)
+        self.syncer = Syncer(
+            ClusterState(api or cluster.api), cluster.clock, timedelta(minutes=1), dry_run=False
+        )
         self.lease = Lease(cluster.api, SYNC, cluster.stopwatch)
 
     def __call__(self):

@@ -8,6 +8,7 @@ from tests.standin.pods import Pod, frozen
 from zonal_ri.accounting.times import iso
 from zonal_ri.errors import KubernetesError
 from zonal_ri.inputs.documents.exports import Exports
+from zonal_ri.kube.client import Page
 
 _NAMESPACED = {"DaemonSet", "Event", "Lease", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget"}
 _SERVERS_FIELDS = ("uid", "resourceVersion", "creationTimestamp", "deletionTimestamp")
@@ -28,6 +29,9 @@ class Store:
     def list(self, kind, selector=None):
         found = self._objects[kind].values()
         return [each for each in found if _matches(selector, each)] if selector else list(found)
+
+    def pages(self, kind):
+        yield Page(self._objects[kind].values(), str(self.versions[kind]))
 
     def pods_on(self, node):
         return [pod for pod in self.list("Pod") if pod["spec"].get("nodeName") == node]
@@ -168,6 +172,10 @@ class Client:
     def list(self, kind, selector=None):
         return _copy(self._store.list(kind, selector))
 
+    def pages(self, kind):
+        """These are not copied, since most are unchanged, and `ClusterState` changes none."""
+        return self._store.pages(kind)
+
     def pods_on(self, node):
         return _copy(self._store.pods_on(node))
 
@@ -176,6 +184,9 @@ class Client:
         for kind in kinds:
             found.add("the cluster", self.list(kind))
         return found
+
+    def watch(self, kind, version):
+        raise KubernetesError(f"cannot watch {kind} in memory", 405)
 
     def serves(self, kind):
         return True

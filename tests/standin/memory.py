@@ -4,7 +4,7 @@ cluster = MemoryCluster()
 cluster.apply(node_class(), nodepool("default", ON_DEMAND, metadata=OPT_IN))
 cluster.reserve("m5.2xlarge", "us-east-1a", 4)
 cluster.deploy("web", 20, "500m", "1Gi")
-syncer = Syncer(cluster.api, cluster.clock, timedelta(minutes=1), dry_run=False)
+syncer = Syncer(cluster.seen, cluster.clock, timedelta(minutes=1), dry_run=False)
 cluster.run(300, lambda: syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=False))
 """
 
@@ -33,6 +33,7 @@ from tests.standin.workloads import Workload, Workloads
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODEPOOL, ZONE
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.sandbox.clock import ManualClock
 
 START = datetime(2026, 7, 1, tzinfo=UTC)
@@ -90,6 +91,7 @@ class MemoryCluster:
         self.evictions = []
         self.store = Store(self.clock, self._note_eviction)
         self.api = Client(self.store)
+        self.seen = ClusterState(self.api)  # for the code under test
         self.cloud = Cloud(self.catalog, self.clock)
         self.snapshot = self.cloud.snapshot
         self.bill = self.cloud.bill

@@ -29,7 +29,7 @@ def cluster_with(*manifests, **settings):
 
 def syncing(cluster, *, overlays=False):
     """Runs the real `Syncer` once, and returns what runs it again."""
-    syncer = Syncer(cluster.api, cluster.clock, timedelta(minutes=1), dry_run=False)
+    syncer = Syncer(cluster.seen, cluster.clock, timedelta(minutes=1), dry_run=False)
 
     def sync():
         report = syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=overlays)

@@ -59,9 +59,9 @@ class Kubelets:
         self._booted.add(instance_id)
 
     def _follow(self, kind):
-        listing = self._api.listing(kind)
-        self._seen[kind] = {item["metadata"]["uid"]: item for item in listing.items}
-        version = listing.version
+        pages = list(self._api.pages(kind))
+        self._seen[kind] = {item["metadata"]["uid"]: item for page in pages for item in page.items}
+        version = pages[0].version
         try:
             while not self._stopped:
                 for event, item in self._api.watch(kind, version):

@@ -16,6 +16,7 @@ from zonal_ri import UnavailableError
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.client import Kube
 from zonal_ri.kube.lease import SYNC, Lease
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.scheduling import Catalog
 
 pytestmark = pytest.mark.system
@@ -30,13 +31,14 @@ def start(kube, world, cli, tmp_path):
 
 @pytest.fixture
 def one_pass(kube, world, cli):
-    syncer = Syncer(Kube(kube.ours), world.clock, timedelta(seconds=30), dry_run=False)
+    state = ClusterState(Kube(kube.ours))
+    syncer = Syncer(state, world.clock, timedelta(seconds=30), dry_run=False)
     loaded = Catalog.from_files(cli.save(catalog()))
 
     def sync(ledger=world.ledger.snapshot):
         return syncer.sync("prod", loaded, ledger, overlays=False)
 
-    sync.syncer = syncer
+    sync.state = state
     return sync
 
 
@@ -174,7 +176,9 @@ def test_y6_a_stop_ends_a_pass_between_two_writes(kube, world, cli):
     kube.apply(*(original(name) for name in "abc"))
     world.reserve(1)
     answers = iter([True, False, False])
-    syncer = Syncer(Kube(kube.ours), world.clock, timedelta(0), dry_run=False, may_write=answers.__next__)
+    syncer = Syncer(
+        ClusterState(Kube(kube.ours)), world.clock, timedelta(0), dry_run=False, may_write=answers.__next__
+    )
     syncer.sync("prod", Catalog.from_files(cli.save(catalog())), world.ledger.snapshot, overlays=False)
     assert state(kube) == (["4"], 0)
 
@@ -183,7 +187,7 @@ def test_a_watched_write_is_not_made_twice(kube, world, one_pass):
     stop = Event()
     kube.apply(original())
     world.reserve(5)
-    one_pass.syncer.watch(stop)
+    one_pass.state.watch(stop)
     for _ in range(5):
         launch_an_outsider(world)
         first, second = one_pass(), one_pass()

@@ -10,6 +10,7 @@ from tests.system.tools import run
 from tests.world import DATA, G5, ROOT, A
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.client import Kube
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.sandbox.server import TABLE
 
 pytestmark = pytest.mark.system
@@ -143,7 +144,7 @@ def test_a_nodeclaim_that_appears_during_the_wait_saves_its_nodepool(kube, world
     kube.apply(original())
     world.reserve(1)
     sync()
-    syncer = Syncer(Kube(kube.ours), world.clock, timedelta(seconds=30), dry_run=False)
+    syncer = Syncer(ClusterState(Kube(kube.ours)), world.clock, timedelta(seconds=30), dry_run=False)
     for seconds in (0, 29):
         world.clock.advance(seconds)
         syncer.remove()

@@ -28,6 +28,7 @@ from zonal_ri.karpenter.apply.run import Outcome, Run
 from zonal_ri.karpenter.apply.session import Session, holding
 from zonal_ri.karpenter.apply.view import Viewer
 from zonal_ri.kube.lease import MOVES, Lease
+from zonal_ri.kube.state import ClusterState
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
@@ -69,8 +70,9 @@ def apply_plan(
     if pools and not inputs.table:
         warn([inputs.why_pools_age])
     lease = Lease(kube, MOVES)
+    state = ClusterState(kube)
     session = Session(
-        kube=kube,
+        state=state,
         clock=lambda: datetime.now(UTC),
         sleep=time.sleep,
         progress=note,
@@ -78,7 +80,7 @@ def apply_plan(
         may_write=lambda: lease.held,
     )
     viewer = Viewer(session, inputs.catalog(), pools, inputs.exports, read_commitments)
-    with _ending_as_on_ctrl_c(), holding(lease, time.sleep, note):
+    with _ending_as_on_ctrl_c(), _watching(state), holding(lease, time.sleep, note):
         plan, outcome = Run(session, viewer, settings, approve).run()
 
     if output is Format.JSON:
@@ -102,6 +104,16 @@ def _print_outcome(outcome: Outcome) -> None:
     say(f"Saving planned: {per_hour_and_month(outcome.hourly_saving_planned)}")
     say(f"Saving reached: {'unknown' if reached is None else per_hour_and_month(reached)}")
     say(f"Fleet now, $/h: {hourly(outcome.hourly_cost_reached)}")
+
+
+@contextmanager
+def _watching(state: ClusterState) -> Iterator[None]:
+    stop = threading.Event()
+    state.watch(stop)
+    try:
+        yield
+    finally:
+        stop.set()
 
 
 @contextmanager

@@ -95,7 +95,7 @@ def consolidate(
         found = replace(found, documents=found.documents | live.documents)
         inputs = inputs.for_cluster(node_instance_ids(live))
     priced_by = inputs.commitments
-    cluster = Cluster.exported(found) if from_files else Cluster(found)
+    cluster = Cluster.exported(found) if from_files else Cluster.of(found)
     catalog = inputs.catalog()
     supply = require_supply(inputs.pools(), priced_by)
     warn_of_idle_globs(only_pools, supply.snapshot.offerings)

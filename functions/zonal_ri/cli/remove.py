@@ -1,7 +1,7 @@
 import time
 from datetime import UTC, datetime
 from http import HTTPStatus
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -18,14 +18,12 @@ from zonal_ri.cli.options import (
 from zonal_ri.cli.output import warn
 from zonal_ri.cli.streams import note
 from zonal_ri.cli.sync_report import finish
-from zonal_ri.errors import KubernetesError
+from zonal_ri.errors import InputError, KubernetesError
 from zonal_ri.karpenter.apply import undo_leftovers
 from zonal_ri.karpenter.apply.session import holding
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.lease import MOVES, Lease
-
-if TYPE_CHECKING:
-    from zonal_ri.kube.client import Kube
+from zonal_ri.kube.state import ClusterState
 
 
 def remove(
@@ -39,8 +37,9 @@ def remove(
     """Take the generated objects out. A NodePool with NodeClaims stays, capped at 0. Stop sync first."""
     duration = read_duration("--wait", wait)
     kube = open_cluster(kubeconfig, context)
-    syncer = Syncer(kube, lambda: datetime.now(UTC), duration, dry_run=dry_run)
-    _undo_a_killed_apply(kube, dry_run)
+    state = ClusterState(kube)
+    syncer = Syncer(state, lambda: datetime.now(UTC), duration, dry_run=dry_run)
+    _undo_a_killed_apply(state, dry_run)
     report = syncer.remove()
     if not dry_run and any(not remnant.node_claims for remnant in report.remaining):
         note(f"Waiting {wait} for launches that were under way.")
@@ -51,16 +50,16 @@ def remove(
     finish(kube, report, dry_run, output)
 
 
-def _undo_a_killed_apply(kube: "Kube", dry_run: bool) -> None:
+def _undo_a_killed_apply(state: ClusterState, dry_run: bool) -> None:
     try:
-        lines = undo_leftovers(kube, dry_run=True)
-    except KubernetesError as error:
-        if error.status != HTTPStatus.FORBIDDEN:
+        lines = undo_leftovers(state, dry_run=True)
+    except (InputError, KubernetesError) as error:
+        if isinstance(error, KubernetesError) and error.status != HTTPStatus.FORBIDDEN:
             raise
         warn([f"what consolidate --apply may have left was not looked for: {error}"])
         return
     if lines and not dry_run:
-        with holding(Lease(kube, MOVES), time.sleep, note):
-            lines = undo_leftovers(kube, dry_run=False)
+        with holding(Lease(state.kube, MOVES), time.sleep, note):
+            lines = undo_leftovers(state, dry_run=False)
     for line in lines:
         note(line)

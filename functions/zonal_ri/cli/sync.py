@@ -40,6 +40,7 @@ from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.sync import Refill, Report, Syncer
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.catalog import LatestCatalog
 from zonal_ri.service.commitments import LatestCommitments
 from zonal_ri.service.process import run_until_stopped
@@ -102,14 +103,15 @@ def sync(
     duration = read_duration("--wait", wait)
     kube = open_cluster(kubeconfig, context)
     if once:
-        syncer = Syncer(kube, _now, duration, dry_run=dry_run)
+        state = ClusterState(kube)
+        syncer = Syncer(state, _now, duration, dry_run=dry_run)
         inputs = inputs.for_cluster(node_instance_ids(kube.export("NodeClaim")))
         priced_by = inputs.commitments
         catalog = inputs.catalog(prices=refill or priced_by.reach_beyond_the_pools)
         known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster)
         report = syncer.sync(cluster, catalog, inputs.snapshot, overlays=overlays, known=known)
         if refill and not report.errors:
-            _add_refills(report, Refiller(kube, _now, refill_settings), catalog, inputs.snapshot(), known)
+            _add_refills(report, Refiller(state, _now, refill_settings), catalog, inputs.snapshot(), known)
         if known.failure:
             report.errors.append(known.failure)
         if not verbose:

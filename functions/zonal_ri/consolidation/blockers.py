@@ -4,7 +4,7 @@ A scheduling rule that the search does not model belongs here, so that its pods 
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -16,6 +16,7 @@ from zonal_ri.kube.nodes import DISRUPTED, Node
 from zonal_ri.kube.pod_spec import PodSpec
 from zonal_ri.kube.pods import Pod, PodBudget
 from zonal_ri.kube.requirements import Requirements
+from zonal_ri.kube.volumes import STORAGE_KINDS
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,7 @@ def busy_nodes(cluster: Cluster, now: datetime) -> dict[str, str]:
 
     It is asked only before a plan, because a plan's own evictions would start the wait again.
     """
-    events = {
-        claim.status.node_name: claim.status.last_pod_event_time for claim in cluster.manifests.node_claims
-    }
+    events = {claim.node_name: claim.last_pod_event for claim in cluster.manifests.node_claims}
     reasons = {}
     for node in cluster.nodes.values():
         if until := busy_until(cluster, node, events.get(node.name), now):
@@ -60,7 +59,7 @@ def busy_until(
     if not wait:
         return None
     pods = [pod for pod in cluster.pods_on[node.name] if not pod.owner("DaemonSet")]
-    changes = [pod.status.start_time for pod in pods] or [node.metadata.creation_timestamp]
+    changes = [pod.start_time for pod in pods] or [node.metadata.creation_timestamp]
     last = max(filter(None, [last_pod_event, *changes]), default=None)
     # A time that is far ahead of ours is no recent change: the clock was set back, as by --at.
     return last + wait if last and abs(now - last) < wait else None
@@ -78,6 +77,10 @@ def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str]) -> str |
         return "it is not ready"
     if node.spec.unschedulable:
         return "it is cordoned"
+    if odd_pod := cluster.unreadable_pod_on.get(node.name):
+        return f"its pod {odd_pod} cannot be read"
+    if buffer := next((each.name for each in cluster.unreadable if each.kind == "CapacityBuffer"), None):
+        return f"it may hold the headroom of CapacityBuffer {buffer}, which cannot be read"
     if node.metadata.annotations.get(DO_NOT_DISRUPT) == "true":
         return f"it is annotated {DO_NOT_DISRUPT}"
     if cluster.in_reservation(node):
@@ -102,12 +105,27 @@ def _reasons_to_pin(cluster: Cluster, now: datetime, unattended: bool) -> Iterat
             yield pod, objection.reason
         if pod.reschedulable and (reason := _unmodelled_constraint(pod)):
             yield pod, reason
-    yield from _held_by_affinity(cluster)
+    if cluster.has_every_pod:
+        yield from _held_by_affinity(cluster)
     yield from _tied_by_volumes(cluster)
     yield from _sharing_a_volume(cluster)
     if unattended:
         yield from _with_unread_volumes(cluster)
     yield from _blocked_by_budgets(cluster)
+    yield from _perhaps_held_by_the_unreadable(cluster)
+
+
+def _perhaps_held_by_the_unreadable(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
+    """We cannot tell which pods such a budget protects, or such a volume ties to their node."""
+    for odd in cluster.unreadable:
+        held: Iterable[Pod] = ()
+        if odd.kind == "PodDisruptionBudget":
+            namespace = PodSelector(frozenset([odd.outline.metadata.namespace]), Requirements())
+            held = filter(_needs_eviction, cluster.pods_in(namespace))
+        elif odd.kind in STORAGE_KINDS:
+            held = (pod for pod in cluster.pods if any(cluster.storage.volumes_of(pod)))
+        for pod in held:
+            yield pod, f"{odd.kind} {odd.name} cannot be read"
 
 
 def _unmodelled_constraint(pod: Pod) -> str | None:
@@ -140,9 +158,7 @@ def _held_by_affinity(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
             continue
         selectors = [PodSelector.of(term, pod.metadata.namespace, pod.labels) for term in terms]
         wanted = cluster.pods_in_all(selectors)
-        if cluster.daemons_in_all(selectors) or any(
-            each.spec.node_name != pod.spec.node_name for each in wanted
-        ):
+        if cluster.daemons_in_all(selectors) or any(each.node_name != pod.node_name for each in wanted):
             continue
         if not any(each is pod for each in wanted):
             yield pod, "no pod on another node meets its pod affinity"
@@ -200,7 +216,7 @@ def _tied_by_volumes(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
 
     for pod in cluster.pods:
         for volume in cluster.storage.volumes_of(pod):
-            if pod.reschedulable and all(only_on(pod.spec.node_name, term) for term in volume.node_terms):
+            if pod.reschedulable and all(only_on(pod.node_name, term) for term in volume.node_terms):
                 yield pod, f"its volume {volume.name} is tied to its node"
 
 
@@ -210,7 +226,7 @@ def _sharing_a_volume(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
     for pod in cluster.pods:
         for volume in cluster.storage.volumes_of(pod):
             if volume.for_one_node and pod.reschedulable and not pod.metadata.deletion_timestamp:
-                sharers[pod.spec.node_name, volume.name][pod.key] = pod
+                sharers[pod.node_name, volume.name][pod.key] = pod
     for (_, name), pods in sharers.items():
         if len(pods) > 1:
             for pod in pods.values():

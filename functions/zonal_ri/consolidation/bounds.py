@@ -60,7 +60,7 @@ class BoundsFinder:
         self._later_than = cache(self._find_later)
 
     def of_pod(self, pod: Pod) -> Bounds:
-        node = self._cluster.nodes[pod.spec.node_name]
+        node = self._cluster.nodes[pod.node_name]
         own = self._originals[node.nodepool or ""]
         names_its_arch = all(ARCH in term for term in pod.spec.node_terms)
         later = frozenset() if names_its_arch or ARCH not in node.labels else self._later_than(own.name)
@@ -113,6 +113,6 @@ def _wanted_in_their_zone(cluster: Cluster) -> set[str]:
 
 def _sharing_a_fabric(cluster: Cluster) -> set[str]:
     """EFA traffic does not cross zones, and any two pods that use EFA in one zone may be talking."""
-    zones = {pod.key: cluster.nodes[pod.spec.node_name].zone for pod in cluster.pods if _EFA in pod.requests}
+    zones = {pod.key: cluster.nodes[pod.node_name].zone for pod in cluster.pods if _EFA in pod.requests}
     pods_in = Counter(zones.values())
     return {key for key, zone in zones.items() if pods_in[zone] > 1}

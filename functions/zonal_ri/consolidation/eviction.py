@@ -99,7 +99,7 @@ def _do_not_disrupt(pod: Pod, now: datetime) -> bool:
     """The annotation is "true", or how long after its start the pod is protected."""
     value = pod.metadata.annotations.get(DO_NOT_DISRUPT, "")
     if protected_for := parse_duration(value):
-        started = pod.status.start_time
+        started = pod.start_time
         return started is None or now - started < protected_for
     return value == "true"
 

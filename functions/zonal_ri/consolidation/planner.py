@@ -175,7 +175,7 @@ def _warnings(problem: Problem, search: Search) -> list[str]:
     warnings = list(problem.bill.warnings)
     if unpriced := problem.unpriced_nodes():
         warnings.append(f"the totals are unknown: {len(unpriced)} nodes have no price, such as {unpriced[0]}")
-    if unbound := problem.cluster.unbound_pods:
+    if unbound := len(problem.cluster.unbound_pods):
         warnings.append(
             f"no room is kept for {unbound} pods that are pending, or on nodes that were not given"
         )

@@ -139,7 +139,7 @@ class _Positions:
 
     def __init__(self, cluster: Cluster, preferences: Iterable[_Preference]) -> None:
         self.node_labels = {name: node.labels for name, node in cluster.nodes.items()}
-        self._node_of = {pod.key: pod.spec.node_name for pod in cluster.pods}
+        self._node_of = {pod.key: pod.node_name for pod in cluster.pods}
         self._concerning: dict[str, list[_Preference]] = defaultdict(list)
         for preference in preferences:
             for pod in preference.selected | preference.holders:

@@ -12,7 +12,7 @@ from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.ours import ORIGINAL, was_generated
 
 if TYPE_CHECKING:  # the watchdog imports this module, and has no use for the cluster's other objects
-    from zonal_ri.karpenter.objects import Objects
+    from zonal_ri.kube.objects import Objects
 
 NO_CONSOLIDATION = {"nodes": "0", "reasons": ["Underutilized"]}
 # On a generated NodePool whose original has that very budget. It is then the user's, and is never lifted.

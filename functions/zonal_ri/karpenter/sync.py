@@ -1,11 +1,9 @@
 """Brings a cluster's generated objects to what is wanted. It never deletes a NodePool with a NodeClaim."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from threading import Event
-from typing import TYPE_CHECKING
 
 from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.offerings import UNREAD, Snapshot
@@ -19,16 +17,10 @@ from zonal_ri.karpenter.protection import USERS_BUDGET
 from zonal_ri.karpenter.refill.marks import unmark
 from zonal_ri.karpenter.render import Inputs, Renderer, Wanted, retire_the_rest
 from zonal_ri.kube.labels import NODEPOOL
-from zonal_ri.kube.mirror import Mirror
-from zonal_ri.kube.objects import MODELS, Objects, parse
-from zonal_ri.kube.ours import GENERATED, REFILL
+from zonal_ri.kube.objects import KARPENTER_KINDS, Objects
+from zonal_ri.kube.ours import GENERATED
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.last_result import LastResult
-
-if TYPE_CHECKING:
-    from zonal_ri.kube.client import Kube
-
-
-_WRITTEN_KINDS = ("NodePool", "NodeOverlay")
 
 
 @dataclass(frozen=True)
@@ -71,7 +63,7 @@ class Syncer:
 
     def __init__(
         self,
-        kube: "Kube",
+        state: ClusterState,
         clock: Clock,
         wait: timedelta,
         *,
@@ -79,32 +71,18 @@ class Syncer:
         may_write: Callable[[], bool] = lambda: True,
     ) -> None:
         self.objects = Objects.of([])  # as last read
-        self.mirrors = {
-            kind: Mirror(kube, kind, parse, keep_manifests=kind in _WRITTEN_KINDS) for kind in MODELS
-        }
-        self._kube = kube
+        self._state = state
+        self._kube = state.kube
         self._clock = clock
         self._wait = wait
         self._dry_run = dry_run
         self._may_write = may_write
         self._last_snapshot = UNREAD
-        self._objects = LastResult[Objects]()
         self._pairing = LastResult[Pairing]()
         self._wanted = LastResult[Wanted]()
 
-    def watch(self, stop: Event) -> None:
-        """Follow the cluster from now on, instead of listing it at every pass."""
-        for mirror in self.mirrors.values():
-            mirror.start(stop)
-
-    def read_cluster(self, *kinds: str) -> Objects:
-        mirrors = [self.mirrors[kind] for kind in kinds or self.mirrors]
-        for mirror in mirrors:
-            mirror.refresh()
-        generations = [(mirror.kind, mirror.generation) for mirror in mirrors]
-        self.objects = self._objects.of(
-            generations, lambda: Objects.of(each for mirror in mirrors for each in mirror.parsed())
-        )
+    def read_cluster(self, kinds: Iterable[str] = KARPENTER_KINDS) -> Objects:
+        self.objects = self._state.objects(kinds)
         return self.objects
 
     def sync(
@@ -131,10 +109,10 @@ class Syncer:
 
     def remove(self) -> Report:
         """One step of an uninstall. It needs no ledger, so it works after the stack is gone."""
-        objects = self.read_cluster("NodePool", "NodeOverlay", "NodeClaim")
+        objects = self.read_cluster(["NodePool", "NodeOverlay", "NodeClaim"])
         report = Report()
         for claim in objects.node_claims:
-            if REFILL in claim.metadata.annotations:
+            if claim.marked_by_refill:
                 self._cancel_refill(claim.name, report)
         return self._apply(retire_the_rest(objects, Wanted()), report)
 
@@ -168,8 +146,8 @@ class Syncer:
         report.notes += wanted.notes
         report.conflicts += wanted.conflicts
         report.errors += wanted.conflicts.values()
-        nodepools = self.mirrors["NodePool"].manifests()
-        overlays = self.mirrors["NodeOverlay"].manifests()
+        nodepools = self._state.mirrors["NodePool"].manifests()
+        overlays = self._state.mirrors["NodeOverlay"].manifests()
         node_claims = Counter(claim.nodepool for claim in self.objects.node_claims)
 
         # Caps fall before an overlay goes, and exist before one comes.
@@ -231,7 +209,7 @@ class Syncer:
             # The server's defaults can make an update change nothing, and then no event follows.
             if action == "update" and answer["metadata"]["resourceVersion"] == metadata["resourceVersion"]:
                 return True
-            self.mirrors[manifest["kind"]].catch_up(manifest)
+            self._state.mirrors[manifest["kind"]].catch_up(manifest)
         cap = manifest["spec"].get("limits", {}).get("cpu")
         report.changes.append(Change(action, manifest["kind"], metadata["name"], cap))
         return True

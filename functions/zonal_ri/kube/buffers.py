@@ -1,14 +1,10 @@
 """CapacityBuffers: room that Karpenter keeps free for pods that do not exist yet."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from pydantic import AliasPath, Field
 
-from zonal_ri.errors import InputError
-from zonal_ri.inputs.documents.exports import Exports
-from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.kube.pod_spec import PodSpec
 from zonal_ri.kube.schema import Condition, Empty, Model, Object, Owner
 
@@ -26,37 +22,30 @@ class _Status(Model):
     conditions: list[Condition] = []
 
 
-class _CapacityBuffer(Object):
+class CapacityBuffer(Object):
     template: str | None = Field(None, validation_alias=AliasPath("spec", "podTemplateRef", "name"))
     workload: Owner | None = Field(None, validation_alias=AliasPath("spec", "scalableRef"))
     status: _Status = Empty
 
 
-class _PodTemplate(Object):
+class BufferTemplate(Object):
     pod: PodSpec = Field(validation_alias=AliasPath("template", "spec"))
 
 
-def active_buffers(found: Exports) -> list[Buffer]:
+def active_buffers(buffers: Iterable[CapacityBuffer], templates: Iterable[BufferTemplate]) -> list[Buffer]:
     """Those that Karpenter acts on. With its feature gate off, none has a status."""
-    pods = dict(found.parse("PodTemplate", _pod_of))
-    buffers = {}
-    for each in found.parse("CapacityBuffer", _if_active):
-        namespace = each.metadata.namespace
-        pod = pods.get((namespace, each.template or ""))
-        buffers[namespace, each.name] = Buffer(namespace, each.name, each.status.replicas, pod, each.workload)
-    return list(buffers.values())
+    pods = {(each.metadata.namespace, each.name): each.pod for each in templates}
+    active = {}
+    for buffer in filter(_is_active, buffers):
+        namespace = buffer.metadata.namespace
+        pod = pods.get((namespace, buffer.template or ""))
+        active[namespace, buffer.name] = Buffer(
+            namespace, buffer.name, buffer.status.replicas, pod, buffer.workload
+        )
+    return list(active.values())
 
 
-def _if_active(document: Document) -> Iterator[_CapacityBuffer]:
-    buffer = validated(_CapacityBuffer, document, "CapacityBuffer")
+def _is_active(buffer: CapacityBuffer) -> bool:
     conditions = buffer.status.conditions
     ready = any(each.type == "ReadyForProvisioning" and each.status == "True" for each in conditions)
-    if ready and buffer.status.replicas > 0:
-        yield buffer
-
-
-def _pod_of(document: Document) -> Iterator[tuple[tuple[str, str], PodSpec]]:
-    # A template that cannot be read matters only to a buffer that names it, which then says so.
-    with suppress(InputError):
-        template = validated(_PodTemplate, document, "PodTemplate")
-        yield (template.metadata.namespace, template.name), template.pod
+    return ready and buffer.status.replicas > 0

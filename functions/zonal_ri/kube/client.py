@@ -17,8 +17,8 @@ from kubernetes.client.rest import RESTClientObject
 
 from zonal_ri.errors import InputError, KubernetesError
 from zonal_ri.inputs.documents.exports import Exports
-
-Manifest = dict[str, Any]
+from zonal_ri.kube.schema import Manifest
+from zonal_ri.kube.volumes import STORAGE_KINDS
 
 # Each kind's API group and version, and its resource name.
 _RESOURCES = {
@@ -41,8 +41,6 @@ _RESOURCES = {
 }
 # A cluster has one kind of node class or the other, and overlays and buffers are optional features.
 _OPTIONAL_KINDS = {"CapacityBuffer", "EC2NodeClass", "NodeClass", "NodeOverlay"}
-# A plan can be made without these, so an export leaves out those that the user may not list.
-_STORAGE_KINDS = {"CSINode", "PersistentVolume", "PersistentVolumeClaim"}
 
 _PAGE_SIZE = 500
 _CONNECT_SECONDS = 3.0
@@ -51,9 +49,9 @@ _READ_SECONDS = 15.0
 _WATCH_SECONDS = 60
 
 
-class Listing(NamedTuple):
+class Page(NamedTuple):
     items: list[Manifest]
-    version: str | None  # where a watch starts from; None if the cluster does not have the kind
+    version: str  # of the whole listing, and where a watch starts from
 
 
 class Kube:
@@ -70,26 +68,28 @@ class Kube:
             try:
                 found.add("the cluster", self.list(kind))
             except KubernetesError as error:
-                if error.status != HTTPStatus.FORBIDDEN or kind not in _STORAGE_KINDS:
+                if (
+                    error.status != HTTPStatus.FORBIDDEN or kind not in STORAGE_KINDS
+                ):  # a plan can do without those
                     raise
                 found.warnings.append(str(error))
         return found
 
-    def listing(self, kind: str, selector: str | None = None, fields: str | None = None) -> Listing:
-        """In every namespace, whole or not at all."""
-        items: list[Manifest] = []
+    def pages(self, kind: str, selector: str | None = None, fields: str | None = None) -> Iterator[Page]:
+        """In every namespace. There is no page if the cluster does not have the kind."""
         query = {"limit": _PAGE_SIZE, "labelSelector": selector, "fieldSelector": fields, "continue": None}
         while True:
             try:
                 page = self._call(f"list {kind}", "GET", _url(kind, query=query))
             except KubernetesError as error:
                 if self._does_without(kind, error):
-                    return Listing([], None)
+                    return
                 raise
-            items += (_tidy(kind, item) for item in page["items"] or ())
+            items = [_tidy(kind, item) for item in page["items"] or ()]
+            yield Page(items, page["metadata"]["resourceVersion"])
             query["continue"] = page["metadata"].get("continue")
             if not query["continue"]:
-                return Listing(items, page["metadata"]["resourceVersion"])
+                return
 
     def watch(self, kind: str, version: str) -> Iterator[tuple[str, Manifest]]:
         """Connects at once, then gives each event's type and object until the server ends the watch."""
@@ -155,10 +155,10 @@ class Kube:
         )
 
     def pods_on(self, node: str) -> list[Manifest]:
-        return self.listing("Pod", fields=f"spec.nodeName={node}").items
+        return [pod for page in self.pages("Pod", fields=f"spec.nodeName={node}") for pod in page.items]
 
     def list(self, kind: str, selector: str | None = None) -> list[Manifest]:
-        return self.listing(kind, selector).items
+        return [item for page in self.pages(kind, selector) for item in page.items]
 
     def _does_without(self, kind: str, refusal: KubernetesError) -> bool:
         """A cluster that has no CapacityBuffers needs no right to read them, or their templates."""

@@ -2,7 +2,8 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from typing import NamedTuple, Self
 
@@ -13,27 +14,18 @@ from zonal_ri.inputs.documents import exports
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document
 from zonal_ri.kube import labels
-from zonal_ri.kube.listing import find_gap
-from zonal_ri.kube.manifests import Manifests
+from zonal_ri.kube.listing import Gap, find_gap
+from zonal_ri.kube.manifests import ByKind, Manifests, read_manifests
 from zonal_ri.kube.nodes import Node
+from zonal_ri.kube.objects import MODELS, Unreadable
 from zonal_ri.kube.pod_spec import PodSpec, PodTerm, SpreadConstraint
 from zonal_ri.kube.pods import CountedDaemonSet, DaemonSet, Pod, PodBudget
 from zonal_ri.kube.requirements import Requirement, Requirements
-from zonal_ri.kube.schema import read
-from zonal_ri.kube.volumes import Storage
+from zonal_ri.kube.schema import Object, read
+from zonal_ri.kube.volumes import STORAGE_KINDS, Storage
 
 KINDS = tuple(kind for kind in exports.KINDS if kind != "NodeClaim")
-_RAW_KINDS = (
-    "Node",
-    "Pod",
-    "DaemonSet",
-    "PodDisruptionBudget",
-    "NodePool",
-    "NodeClaim",
-    "PersistentVolume",
-    "PersistentVolumeClaim",
-    "CSINode",
-)
+_WORKLOAD_MODELS = {kind: MODELS[kind] for kind in ("Pod", "PodDisruptionBudget", *STORAGE_KINDS)}
 
 
 class PodTemplate(NamedTuple):
@@ -81,13 +73,24 @@ def _like_own(operator: str, keys: Iterable[str], own_labels: Mapping[str, str])
     return Requirements(Requirement.of(key, operator, [own_labels[key]]) for key in keys if key in own_labels)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Cluster:
     """Load one with `parse` or `from_files`. Its attributes are not public."""
+
+    objects: ByKind
+    # The same objects as Kubernetes wrote them, for a reader that does not rely on our parsing.
+    documents: Mapping[str, Sequence[Document]]
+    files: Exports = field(default_factory=Exports)  # they may show Capacity Reservations and zonal shifts
+    unreadable: Sequence[Unreadable] = ()  # these are in neither `objects` nor `documents`
+    gap: Gap | None = None
+    has_every_pod: bool = True  # False if only some nodes' pods were asked for
+    preferences_bind: bool = False
+    _selected: dict[PodSelector, list[Pod]] = field(default_factory=dict, init=False)
 
     @classmethod
     def parse(cls, documents: Iterable[Document]) -> Self:
         """From Kubernetes objects or lists, as dicts."""
-        return cls(exports.of(documents), may_be_partial=True)
+        return cls.of(exports.of(documents), may_be_partial=True)
 
     @classmethod
     def from_files(cls, *paths: str | PathLike[str]) -> Self:
@@ -96,44 +99,89 @@ class Cluster:
     @classmethod
     def exported(cls, found: Exports) -> Self:
         """From a user's files. Raises InputError if pods are likely to be missing from them."""
-        cluster = cls(found, may_be_partial=True)
+        cluster = cls.of(found, may_be_partial=True)
         if cluster.gap and cluster.gap.likely:
             raise InputError(cluster.gap.message)
         return cluster
 
+    @classmethod
     @collector_paused()
-    def __init__(self, found: Exports, *, may_be_partial: bool = False) -> None:
-        """`may_be_partial` is for objects that we did not list ourselves."""
-        self.manifests = Manifests.from_exports(found)
-        # The objects as kubectl wrote them, by kind, for a reader that does not rely on our parsing.
-        self.documents: dict[str, list[Document]] = {
-            kind: found.parse(kind, lambda document: [document]) for kind in _RAW_KINDS
-        }
-        self.nodes = {node.name: node for node in sorted(self.manifests.nodes, key=lambda n: n.name)}
-        if self.nodes and not found.has("Pod"):
+    def of(cls, found: Exports, *, may_be_partial: bool = False) -> Self:
+        """Raises InputError for any object that cannot be read. `may_be_partial` if we did not list them."""
+        objects = dict(read_manifests(found))
+        Manifests.of(objects, found)  # it checks the node classes
+        if objects["Node"] and not found.has("Pod"):
             raise InputError(
                 "nodes but no pods, so every node would look empty: add kubectl get pods -A -o json"
             )
-        listed = read(found, "Pod", Pod)
-        live = [pod for pod in listed if pod.status.phase not in ("Succeeded", "Failed")]
-        bound = [pod for pod in live if pod.spec.node_name in self.nodes]
-        self.pods = sorted(bound, key=lambda pod: pod.key)
-        self.unbound_pods = len(live) - len(bound)
-        self.budgets = read(found, "PodDisruptionBudget", PodBudget)
-        self.storage = Storage(found)
-        daemonsets = read(found, "DaemonSet", CountedDaemonSet)
-        self.daemons = _daemons(self.pods, daemonsets)
-        self.gap = find_gap(self.nodes.values(), listed, daemonsets, self.budgets) if may_be_partial else None
-        # An open Capacity Reservation shows on the instance, and not on the node.
-        self.reserved_ids = {instance.id for instance in found.instances() if instance.capacity_reservation}
+        objects |= {kind: read(found, kind, model) for kind, model in _WORKLOAD_MODELS.items()}
+        objects["DaemonSet"] = read(found, "DaemonSet", CountedDaemonSet)
+        nodes = sorted(objects["Node"], key=lambda node: node.name)
+        gap = find_gap(nodes, objects["Pod"], objects["DaemonSet"], objects["PodDisruptionBudget"])
+        documents = {kind: found.parse(kind, lambda document: [document]) for kind in objects}
+        return cls(objects=objects, documents=documents, files=found, gap=gap if may_be_partial else None)
 
-        self.pods_on: dict[str, list[Pod]] = {name: [] for name in self.nodes}
-        self._by_label: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+    def replacing(self, kind: str, documents: Sequence[Document], objects: Sequence[Object]) -> Self:
+        return replace(
+            self, objects={**self.objects, kind: objects}, documents={**self.documents, kind: documents}
+        )
+
+    def as_karpenter_sees_it(self) -> Self:
+        """Karpenter would sooner pay for a node that a pod prefers than fill a slot that it does not."""
+        pods = [pod.but(spec=spec) if (spec := pod.spec.insisting) else pod for pod in self.objects["Pod"]]
+        return replace(self, objects={**self.objects, "Pod": pods}, preferences_bind=True)
+
+    @cached_property
+    def manifests(self) -> Manifests:
+        return Manifests.of(self.objects, self.files)
+
+    @cached_property
+    def nodes(self) -> dict[str, Node]:
+        return {node.name: node for node in sorted(self.objects["Node"], key=lambda node: node.name)}
+
+    @cached_property
+    def pods(self) -> list[Pod]:
+        """Those that are on one of `nodes`, and have not finished."""
+        bound = (pod for pod in self.objects["Pod"] if not pod.finished and pod.node_name in self.nodes)
+        return sorted(bound, key=lambda pod: pod.key)
+
+    @cached_property
+    def unbound_pods(self) -> list[Pod]:
+        """Those that are pending, or on a node that was not read."""
+        return [pod for pod in self.objects["Pod"] if not pod.finished and pod.node_name not in self.nodes]
+
+    @property
+    def pending_pods(self) -> list[Pod]:
+        return [pod for pod in self.unbound_pods if not pod.node_name]
+
+    @cached_property
+    def pods_on(self) -> dict[str, list[Pod]]:
+        pods_on: dict[str, list[Pod]] = {name: [] for name in self.nodes}
         for pod in self.pods:
-            self.pods_on[pod.spec.node_name].append(pod)
-            for label in pod.labels.items():
-                self._by_label[label].append(pod)
-        self.pods_in = cache(self._pods_in)
+            pods_on[pod.node_name].append(pod)
+        return pods_on
+
+    @property
+    def budgets(self) -> Sequence[PodBudget]:
+        return self.objects["PodDisruptionBudget"]
+
+    @cached_property
+    def storage(self) -> Storage:
+        return Storage(*(self.objects[kind] for kind in STORAGE_KINDS))
+
+    @cached_property
+    def daemons(self) -> list[PodTemplate]:
+        return _daemons(self.pods, self.objects["DaemonSet"])
+
+    @cached_property
+    def reserved_ids(self) -> set[str]:
+        """An open Capacity Reservation shows on the instance, and not on the node."""
+        return {instance.id for instance in self.files.instances() if instance.capacity_reservation}
+
+    @cached_property
+    def unreadable_pod_on(self) -> dict[str, str]:
+        """By node. We know neither whether such a node may be emptied, nor how much room it has."""
+        return {each.node: each.name for each in self.unreadable if each.node}
 
     def billing(self, node: Node) -> PoolKey:
         """The pool that the node would be in, were it On-Demand."""
@@ -169,9 +217,21 @@ class Cluster:
             if all(scope.covers(daemon.namespace, daemon.labels) for scope in scopes)
         ]
 
-    def _pods_in(self, scope: PodSelector) -> list[Pod]:
-        candidates = self._candidates(scope.selector)
-        return [pod for pod in candidates if scope.covers(pod.metadata.namespace, pod.labels)]
+    def pods_in(self, scope: PodSelector) -> list[Pod]:
+        if scope not in self._selected:
+            candidates = self._candidates(scope.selector)
+            self._selected[scope] = [
+                pod for pod in candidates if scope.covers(pod.metadata.namespace, pod.labels)
+            ]
+        return self._selected[scope]
+
+    @cached_property
+    def _by_label(self) -> dict[tuple[str, str], list[Pod]]:
+        by_label = defaultdict(list)
+        for pod in self.pods:
+            for label in pod.labels.items():
+                by_label[label].append(pod)
+        return by_label
 
     def _candidates(self, selector: Requirements) -> list[Pod]:
         """The pods that could match. Most selectors name a label's value, which spares a scan of all pods."""

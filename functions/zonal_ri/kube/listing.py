@@ -38,7 +38,7 @@ def find_gap(
     if namespace != _SYSTEM and (node := next(filter(_has_system_images, ordinary), None)):
         sign = f"{narrow}, though node {node.name} has the images of {_SYSTEM}'s pods"
         return Gap(f"{sign}: {_REMEDY}", likely=True)
-    occupied = {pod.spec.node_name for pod in pods if namespace != _SYSTEM or pod.reschedulable}
+    occupied = {pod.node_name for pod in pods if namespace != _SYSTEM or pod.reschedulable}
     managed = [node for node in nodes if node.nodepool and node.ready and not node.leaving]
     empty = [node for node in managed if node.name not in occupied]
     sign = f"{narrow}, and {len(empty)} of Karpenter's {len(managed)} nodes look empty"

@@ -3,17 +3,29 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
 from zonal_ri.inputs.documents import exports
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document
-from zonal_ri.kube.buffers import Buffer, active_buffers
+from zonal_ri.kube.buffers import Buffer, BufferTemplate, CapacityBuffer, active_buffers
 from zonal_ri.kube.node_classes import NodeClass, NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
 from zonal_ri.kube.nodes import Node
-from zonal_ri.kube.schema import read
+from zonal_ri.kube.schema import Object, read, readable
 from zonal_ri.kube.zonal_shifts import shifted_zones
+
+ByKind = Mapping[str, Sequence[Any]]  # typed objects, each of its kind's model
+
+MANIFEST_MODELS: dict[str, type[Object]] = {
+    "EC2NodeClass": NodeClassObject,
+    "NodeClass": NodeClassObject,
+    "Node": Node,
+    "NodeClaim": NodeClaim,
+    "NodePool": NodePool,
+    "NodeOverlay": NodeOverlay,
+    "CapacityBuffer": CapacityBuffer,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,18 +51,30 @@ class Manifests:
 
     @classmethod
     def from_exports(cls, found: Exports) -> Self:
-        classes = read(found, "EC2NodeClass", NodeClassObject) + read(found, "NodeClass", NodeClassObject)
-        nodes = read(found, "Node", Node)
+        return cls.of(read_manifests(found), found)
+
+    @classmethod
+    def of(cls, objects: ByKind, files: Exports) -> Self:
+        """`files` may hold Karpenter's Events."""
+        classes = [*objects["EC2NodeClass"], *objects["NodeClass"]]
         return cls(
-            node_claims=read(found, "NodeClaim", NodeClaim),
-            nodepools={nodepool.name: nodepool for nodepool in read(found, "NodePool", NodePool)},
+            node_claims=objects["NodeClaim"],
+            nodepools={nodepool.name: nodepool for nodepool in objects["NodePool"]},
             node_classes={(given.kind, given.name): given.resolve() for given in classes},
-            overlays=read(found, "NodeOverlay", NodeOverlay),
-            nodes=nodes,
-            shifted_zones=shifted_zones(nodes, found),
-            buffers=active_buffers(found),
+            overlays=objects["NodeOverlay"],
+            nodes=objects["Node"],
+            shifted_zones=shifted_zones(objects["Node"], files),
+            buffers=active_buffers(objects["CapacityBuffer"], objects["PodTemplate"]),
         )
 
     def class_of(self, nodepool: NodePool) -> NodeClass | None:
         ref = nodepool.spec.template.spec.node_class_ref
         return self.node_classes.get((ref.kind, ref.name)) if ref else None
+
+
+def read_manifests(found: Exports) -> ByKind:
+    # A template that cannot be read matters only to a buffer that names it, which then says so.
+    templates = readable(found, "PodTemplate", BufferTemplate)
+    return {kind: read(found, kind, model) for kind, model in MANIFEST_MODELS.items()} | {
+        "PodTemplate": templates
+    }

@@ -1,19 +1,23 @@
 """A local copy of one kind of object, kept current by a watch."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from http import HTTPStatus
-from threading import Condition, Event, Thread
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from threading import Condition, Event, Lock, Thread
+from typing import TYPE_CHECKING, NamedTuple
 
 from zonal_ri.errors import KubernetesError, ZonalRiError
+from zonal_ri.kube.objects import Unreadable, parse
+from zonal_ri.kube.schema import Manifest, Object
+from zonal_ri.kube.trimming import trimmed
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
-Manifest = dict[str, Any]
-Parsed = TypeVar("Parsed")
 Key = tuple[str, str]  # namespace and name
+
+_WRITTEN_KINDS = ("NodePool", "NodeOverlay")
+_NOT_SERVED = ""  # the version of a kind that the cluster does not have
 
 _RETRY_SECONDS = 2
 # How often to ask whether a missing CRD has been installed.
@@ -22,48 +26,69 @@ _CATCH_UP_SECONDS = 2
 _SHORTEST_WATCH_SECONDS = 1
 
 
-class Copy(NamedTuple, Generic[Parsed]):
+class Copy(NamedTuple):
     version: str
-    parsed: Parsed
-    manifest: Manifest | None  # kept only for the kinds that we write
+    document: Manifest  # trimmed
+    parsed: Object | Unreadable
+    manifest: Manifest | None  # whole, and kept only for the kinds that we write
 
 
-class Mirror(Generic[Parsed]):
+class Mirror:
     """Whenever no watch is running, each `refresh` lists the objects, so a reader never gets an old copy."""
 
-    def __init__(
-        self, kube: "Kube", kind: str, parse: Callable[[Manifest], Parsed], *, keep_manifests: bool = False
-    ) -> None:
+    def __init__(self, kube: "Kube", kind: str) -> None:
         self.kind = kind
         self.forbidden = False  # whether RBAC refused the last watch
-        # Rises when a parsed value changes, and so not for the many updates of fields that we ignore.
+        # Rises when a field that we read changes, and so not for a heartbeat.
         self.generation = 0
         self._kube = kube
-        self._parse = parse
-        self._keep_manifests = keep_manifests
-        self._copies: dict[Key, Copy[Parsed]] = {}
+        self._copies: dict[Key, Copy] = {}
+        self._listed_at: str | None = None  # the version of the copies, until a watch moves them on
+        self._watcher: Thread | None = None  # until it is started
         self._watching = False
+        self._listing = Lock()
         self._changed = Condition()
 
-    def start(self, stop: Event) -> None:
-        Thread(target=self._keep_watching, args=[stop], name=f"watch-{self.kind}", daemon=True).start()
+    def watch(self, stop: Event) -> None:
+        """From the first `refresh` on, so that a kind which nobody asks for costs nothing."""
+        self._watcher = Thread(
+            target=self._keep_watching, args=[stop], name=f"watch-{self.kind}", daemon=True
+        )
 
     def refresh(self) -> None:
-        if self._watching:
-            return
-        items = self._kube.list(self.kind)
-        with self._changed:
-            if not self._watching:  # a watch that began meanwhile has its own, continuous history
-                self._replace(items)
+        with self._listing:
+            if self._watcher:
+                self._watcher.start()  # it waits for the lock, and then goes on from this listing
+                self._watcher = None
+            if not self._watching:
+                self._list()
 
-    def parsed(self) -> list[Parsed]:
+    def copies(self) -> list[Copy]:
         with self._changed:
-            return [copy.parsed for copy in self._copies.values()]
+            return list(self._copies.values())
+
+    def afresh(self) -> list[Copy]:
+        """As the API server has them now. A watch trails our own writes, and can stall."""
+        if not self._watching:
+            self.refresh()
+            return self.copies()
+        return [self.copy_of(item) for page in self._kube.pages(self.kind) for item in page.items]
+
+    def copy_of(self, manifest: Manifest) -> Copy:
+        """It is parsed only if it differs from the copy that we have."""
+        version = manifest["metadata"]["resourceVersion"]
+        before = self._copies.get(_key(manifest))
+        if before and before.version == version:
+            return before
+        whole = manifest if self.kind in _WRITTEN_KINDS else None
+        document = trimmed(manifest)
+        if before and before.document == document:
+            return before._replace(version=version, manifest=whole)
+        return Copy(version, document, parse(document), whole)
 
     def manifests(self) -> dict[str, Manifest]:
-        """By name, for a kind that has no namespace."""
-        with self._changed:
-            return {name: copy.manifest for (_, name), copy in self._copies.items() if copy.manifest}
+        """By name, for a kind that we write."""
+        return {copy.parsed.name: copy.manifest for copy in self.copies() if copy.manifest}
 
     def catch_up(self, written: Manifest) -> None:
         """Wait for our own write to come back, or the next pass would make it again."""
@@ -91,15 +116,19 @@ class Mirror(Generic[Parsed]):
             stop.wait(_RETRY_SECONDS)
 
     def _follow(self, stop: Event) -> None:
-        items, version = self._kube.listing(self.kind)
-        if version is None:
-            self._begin([])
+        with self._listing:
+            version = self._list() if self._listed_at is None else self._listed_at
+        events = iter(()) if version == _NOT_SERVED else self._kube.watch(self.kind, version)
+        with self._listing:
+            self.forbidden = False
+            if self._listed_at != version:  # a later listing has overtaken this watch
+                return
+            self._listed_at = None
+            self._watching = True
+        if version == _NOT_SERVED:
             while not stop.wait(_RECHECK_SECONDS) and not self._kube.serves(self.kind):
                 pass
             return
-        events = self._kube.watch(self.kind, version)
-        self._begin(items)
-        items.clear()  # or the whole listing would stay in memory while the watch lasts
         while True:
             began = time.monotonic()
             version = self._apply(events) or version
@@ -109,11 +138,20 @@ class Mirror(Generic[Parsed]):
                 return
             events = self._kube.watch(self.kind, version)
 
-    def _begin(self, items: list[Manifest]) -> None:
+    def _list(self) -> str:
+        """Only one page is held at a time. The copies are replaced at the end, so all or none of them are."""
+        copies = {}
+        version = _NOT_SERVED
+        for items, version in self._kube.pages(self.kind):
+            if version == self._listed_at:
+                return version
+            copies.update({_key(copy.document): copy for copy in map(self.copy_of, items)})
         with self._changed:
-            self._replace(items)
-            self._watching = True
-            self.forbidden = False
+            if len(copies) != len(self._copies) or any(self._is_news(*each) for each in copies.items()):
+                self.generation += 1
+            self._copies = copies
+        self._listed_at = version
+        return version
 
     def _apply(self, events: Iterator[tuple[str, Manifest]]) -> str | None:
         """Returns the version that the watch has reached, if it had any event."""
@@ -126,28 +164,17 @@ class Mirror(Generic[Parsed]):
                 if change == "DELETED":
                     self._drop(_key(manifest))
                 elif change != "BOOKMARK":
-                    self._put(manifest)
+                    self._put(self.copy_of(manifest))
                 self._changed.notify_all()
         return version
 
-    def _replace(self, items: list[Manifest]) -> None:
-        for key in self._copies.keys() - map(_key, items):
-            self._drop(key)
-        for manifest in items:
-            self._put(manifest)
+    def _put(self, copy: Copy) -> None:
+        key = _key(copy.document)
+        self.generation += self._is_news(key, copy)
+        self._copies[key] = copy
 
-    def _put(self, manifest: Manifest) -> None:
-        key = _key(manifest)
-        version = manifest["metadata"]["resourceVersion"]
-        before = self._copies.get(key)
-        if before and before.version == version:
-            return
-        parsed = self._parse(manifest)
-        if before and before.parsed == parsed:
-            parsed = before.parsed
-        else:
-            self.generation += 1
-        self._copies[key] = Copy(version, parsed, manifest if self._keep_manifests else None)
+    def _is_news(self, key: Key, copy: Copy) -> bool:
+        return key not in self._copies or self._copies[key].parsed is not copy.parsed
 
     def _drop(self, key: Key) -> None:
         if self._copies.pop(key, None):

@@ -1,31 +1,35 @@
-"""The objects that decide our NodePools. One that cannot be read is set aside, and the rest go on."""
+"""Parses objects one at a time. One that cannot be read is set aside, and the rest go on."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document, validated
-from zonal_ri.kube.manifests import Manifests
+from zonal_ri.kube.buffers import BufferTemplate
+from zonal_ri.kube.manifests import MANIFEST_MODELS, Manifests
 from zonal_ri.kube.node_classes import NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.ours import ALLOW_ACCELERATED, ALLOW_HIGH_FEES, was_generated
-from zonal_ri.kube.pods import DaemonSet, Pod
-from zonal_ri.kube.schema import Object
+from zonal_ri.kube.pods import DaemonSet, Pod, PodBudget
+from zonal_ri.kube.schema import Object, readable
+from zonal_ri.kube.volumes import CsiNode, PersistentVolume, PersistentVolumeClaim
 from zonal_ri.kube.zonal_shifts import shifted_zones
 
-MODELS: dict[str, type[Object]] = {
+MODELS = MANIFEST_MODELS | {
+    "CSINode": CsiNode,
     "DaemonSet": DaemonSet,
-    "EC2NodeClass": NodeClassObject,
-    "NodeClass": NodeClassObject,
-    "NodeOverlay": NodeOverlay,
-    "NodePool": NodePool,
-    "NodeClaim": NodeClaim,
+    "PersistentVolume": PersistentVolume,
+    "PersistentVolumeClaim": PersistentVolumeClaim,
+    "Pod": Pod,
+    "PodDisruptionBudget": PodBudget,
+    "PodTemplate": BufferTemplate,
 }
+# The kinds that decide our NodePools.
+KARPENTER_KINDS = ("DaemonSet", "EC2NodeClass", "NodeClass", "NodeOverlay", "NodePool", "NodeClaim")
 
 Kind = TypeVar("Kind", bound=Object)
 
@@ -35,6 +39,7 @@ class Unreadable:
     kind: str
     name: str
     reason: str
+    node: str | None  # the one that a pod is on
     # Its name and what little else is sound: enough to count a NodeClaim, or to cap a NodePool.
     outline: Object = field(repr=False)
     # Every key and string in its spec, which tells what it might refer to.
@@ -51,13 +56,27 @@ def parse(document: Document) -> Object | Unreadable:
     except InputError as error:
         if not isinstance(name, str) or not name:
             raise
-        return Unreadable(kind, name, str(error), _outline(document), frozenset(_words(document.get("spec"))))
+        spec = document.get("spec")
+        node = _texts(spec).get("nodeName")
+        return Unreadable(kind, name, str(error), node, _outline(document), frozenset(_words(spec)))
     return parsed
+
+
+def or_outline(parsed: Object | Unreadable) -> Object:
+    return parsed.outline if isinstance(parsed, Unreadable) else parsed
+
+
+def parse_node_claim(document: Document) -> NodeClaim:
+    """In outline, if it cannot be read."""
+    return cast(NodeClaim, or_outline(parse(document)))
 
 
 @dataclass(frozen=True, kw_only=True)
 class Objects:
-    """Each in order of name. An unreadable NodePool, NodeClaim or overlay is there too, in outline."""
+    """The objects that decide our NodePools, in order of name.
+
+    An unreadable NodePool, NodeClaim or overlay is there too, in outline.
+    """
 
     originals: tuple[NodePool, ...]
     generated: tuple[NodePool, ...]
@@ -69,12 +88,12 @@ class Objects:
     # Only files give these. Live, the NodeClaims show a placement group's members.
     nodes: tuple[Node, ...] = ()
     shifted_zones: frozenset[str] = frozenset()
-    pods: tuple[Pod, ...] = ()  # only those that shun a NodePool by name, and only from files
+    pods: tuple[Pod, ...] = ()  # only those that shun a NodePool by name
 
     @classmethod
     def of(cls, found: Iterable[Object | Unreadable]) -> Self:
         ordered = sorted(found, key=lambda each: (each.name, each.kind))
-        usable = [each.outline if isinstance(each, Unreadable) else each for each in ordered]
+        usable = list(map(or_outline, ordered))
         nodepools = _only(NodePool, usable)
         return cls(
             originals=tuple(nodepool for nodepool in nodepools if not was_generated(nodepool)),
@@ -92,16 +111,15 @@ class Objects:
 
         def add(document: Document) -> tuple[()]:
             parsed = parse(document)
-            metadata = parsed.outline.metadata if isinstance(parsed, Unreadable) else parsed.metadata
-            namespace = metadata.namespace if parsed.kind == "DaemonSet" else ""
+            namespace = or_outline(parsed).metadata.namespace if parsed.kind == "DaemonSet" else ""
             if found.setdefault((parsed.kind, namespace, parsed.name), parsed) != parsed:
                 raise InputError(f"{parsed.kind} {parsed.name} is given twice, and the two differ")
             return ()
 
-        for kind in MODELS:
+        for kind in KARPENTER_KINDS:
             exports.parse(kind, add)
-        nodes = tuple(exports.parse("Node", _if_readable))
-        pods = tuple(exports.parse("Pod", _if_it_shuns_a_nodepool))
+        nodes = tuple(readable(exports, "Node", Node))
+        pods = tuple(pod for pod in readable(exports, "Pod", Pod) if pod.spec.shunned_nodepools)
         return replace(
             cls.of(found.values()), pods=pods, nodes=nodes, shifted_zones=shifted_zones(nodes, exports)
         )
@@ -116,19 +134,6 @@ class Objects:
             nodes=self.nodes,
             shifted_zones=self.shifted_zones,
         )
-
-
-def _if_it_shuns_a_nodepool(document: Document) -> list[Pod]:
-    try:
-        pod = validated(Pod, document, "Pod")
-    except InputError:  # a pod decides nothing else here, so an odd one must not stop the rest
-        return []
-    return [pod] if pod.spec.shunned_nodepools else []
-
-
-def _if_readable(document: Document) -> Iterator[Node]:
-    with suppress(InputError):
-        yield validated(Node, document, "Node")
 
 
 def _only(model: type[Kind], objects: Iterable[Object]) -> tuple[Kind, ...]:

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, OnErrorOmit
 
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.quantities import ONE, PODS
@@ -84,8 +84,24 @@ class NodeTerms(Model):
     node_selector_terms: list[_NodeTerm] = []
 
 
+class _NodePreference(Model):
+    weight: int = 0
+    preference: _NodeTerm = Empty
+
+
 class _NodeAffinity(Model):
     required: NodeTerms | None = Field(None, alias=_REQUIRED)
+    # kube-scheduler overlooks a preference that makes no sense, so one must not make its pod unreadable.
+    preferred: list[OnErrorOmit[_NodePreference]] = Field([], alias=_PREFERRED)
+
+    def insisting(self) -> Self:
+        """Karpenter tries the heaviest preference first, and stops there if some NodePool can meet it."""
+        if not self.preferred:
+            return self
+        wanted = max(self.preferred, key=lambda each: each.weight).preference.match_expressions
+        terms = self.required.node_selector_terms if self.required else [_NodeTerm.model_validate({})]
+        narrowed = [term.but(match_expressions=term.match_expressions & wanted) for term in terms]
+        return self.but(required=NodeTerms.model_construct(node_selector_terms=narrowed), preferred=[])
 
 
 class PodTerm(Model):
@@ -106,6 +122,10 @@ class _WeightedTerm(Model):
 class _PodAffinity(Model):
     required: list[PodTerm] = Field([], alias=_REQUIRED)
     preferred: list[_WeightedTerm] = Field([], alias=_PREFERRED)
+
+    def insisting(self) -> Self:
+        preferred = [each.pod_affinity_term for each in self.preferred]
+        return self.but(required=self.required + preferred, preferred=[]) if preferred else self
 
 
 class _Affinity(Model):
@@ -141,7 +161,6 @@ class _Volume(Model):
 
 
 class PodSpec(Model):
-    node_name: str = ""
     containers: list[_Container] = []
     init_containers: list[_Container] = []
     resources: Resources = shared_empty(Resources)
@@ -194,6 +213,16 @@ class PodSpec(Model):
                 "init_containers": list(map(resize, self.init_containers)),
             }
         )
+
+    @cached_property
+    def insisting(self) -> "PodSpec | None":
+        """With its preferences as requirements, as Karpenter first tries it. None if it has none."""
+        prefers = any(rules.preferred for _, rules in self.affinity)
+        if not prefers and self.hard_spreads == self.topology_spread_constraints:
+            return None
+        affinity = self.affinity.but(**{name: rules.insisting() for name, rules in self.affinity})
+        spreads = [each.but(when_unsatisfiable="DoNotSchedule") for each in self.topology_spread_constraints]
+        return self.but(affinity=affinity, topology_spread_constraints=spreads)
 
     def host_ports(self) -> frozenset[tuple[str, int]]:
         """The protocol and number of each port that the pod binds on its node.

@@ -2,6 +2,9 @@
 
 from collections import Counter
 from functools import cached_property
+from typing import Annotated
+
+from pydantic import AliasPath, BeforeValidator, Field
 
 from zonal_ri.inputs.documents.limits import Timestamp
 from zonal_ri.kube.pod_spec import PodSpec, Resources, Selector
@@ -35,15 +38,25 @@ class _ContainerStatus(_Granted):
 
 class _PodStatus(_Granted):
     phase: str = "Running"
-    start_time: Timestamp | None = None
     conditions: list[Condition] = []
     container_statuses: list[_ContainerStatus] = []
     init_container_statuses: list[_ContainerStatus] = []
+
+    @cached_property
+    def by_container(self) -> dict[str, Counter[str]]:
+        """What each is granted, where the status says."""
+        statuses = self.container_statuses + self.init_container_statuses
+        return {status.name: granted for status in statuses if (granted := status.granted)}
 
 
 class Pod(Labelled):
     spec: PodSpec
     status: _PodStatus = Empty
+    # These are kept out of the spec and the status, which replicas can then share.
+    node_name: Annotated[str, BeforeValidator(lambda name: name or "")] = Field(
+        "", validation_alias=AliasPath("spec", "nodeName")
+    )
+    start_time: Timestamp | None = Field(None, validation_alias=AliasPath("status", "startTime"))
 
     @cached_property
     def key(self) -> str:
@@ -52,11 +65,12 @@ class Pod(Labelled):
     @cached_property
     def requests(self) -> dict[str, int]:
         """The room that it needs on another node. During a resize, it could come back at either size."""
-        if not self._granted and not self.status.granted:
+        granted = self.status.by_container
+        if not granted and not self.status.granted:
             return self.spec.requests()
         larger = {}
         for container in self.spec.containers + self.spec.init_containers:
-            larger[container.name] = container.requests | self._granted.get(container.name, Counter())
+            larger[container.name] = container.requests | granted.get(container.name, Counter())
         return dict(Counter(self.spec.resized(larger).requests()) | self.status.granted)
 
     @cached_property
@@ -65,14 +79,16 @@ class Pod(Labelled):
         if any(
             each.type == "PodResizePending" and each.reason == "Infeasible" for each in self.status.conditions
         ):
-            return dict(Counter(self.spec.resized(self._granted).requests()) | self.status.granted)
+            return dict(Counter(self.spec.resized(self.status.by_container).requests()) | self.status.granted)
         return self.requests
 
-    @cached_property
-    def _granted(self) -> dict[str, Counter[str]]:
-        """By container, where the status says."""
-        statuses = self.status.container_statuses + self.status.init_container_statuses
-        return {status.name: granted for status in statuses if (granted := status.granted)}
+    @property
+    def finished(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def ready(self) -> bool:
+        return any(each.type == "Ready" and each.status == "True" for each in self.status.conditions)
 
     @property
     def unready(self) -> bool:

@@ -1,8 +1,9 @@
 """The parts that Kubernetes objects share, read as leniently as is safe."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, cached_property
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import (
     AfterValidator,
@@ -11,6 +12,7 @@ from pydantic import (
     ConfigDict,
     Field,
     GetPydanticSchema,
+    ModelWrapValidatorHandler,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -22,8 +24,12 @@ from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.kube import labels, quantities
 from zonal_ri.kube.requirements import Requirement, Requirements
 
-# Every other kind that we read belongs to the whole cluster.
-_NAMESPACED = frozenset({"DaemonSet", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget"})
+Manifest = dict[str, Any]
+
+# Every other kind that `read` is given belongs to the whole cluster.
+_NAMESPACED = frozenset(
+    {"CapacityBuffer", "DaemonSet", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget"}
+)
 
 
 def _without_nulls(raw: Any) -> Any:
@@ -55,13 +61,35 @@ Quantities = Annotated[dict[str, Quantity], BeforeValidator(_without_nulls), Fie
 Empty = Field(default_factory=dict, validate_default=True)
 
 
+class Shared(dict[str, Any]):
+    """A part that many manifests have in common. It is parsed once, and they all get the same model."""
+
+    __slots__ = ("models",)
+
+    def __init__(self, fields: Manifest, models: dict[type, Any]) -> None:
+        super().__init__(fields)
+        self.models = models
+
+    def __reduce__(self) -> tuple[type, tuple[Manifest]]:
+        """A copy is made to be changed, so it is a plain dict."""
+        return dict, (dict(self),)
+
+
 class Model(BaseModel):
     model_config = ConfigDict(alias_generator=to_camel, frozen=True, defer_build=True)
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _drop_nulls(cls, raw: Any) -> Any:
-        return _without_nulls(raw)
+    def _read(cls, raw: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
+        models: dict[type, Self] = raw.models if isinstance(raw, Shared) else {}
+        if cls not in models:
+            models[cls] = parse(_without_nulls(raw))
+        return models[cls]
+
+    def but(self, **changes: Any) -> Self:
+        """Unlike `model_copy`, it leaves behind the cached properties, which the changes may outdate."""
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        return cast(Self, type(self).model_construct(self.model_fields_set, **fields | changes))
 
 
 def shared_empty(model: type[Model]) -> Any:
@@ -147,10 +175,19 @@ class Labelled(Object):
         for key, value in given.items():
             canonical_key = labels.canonical(key)
             normalised[canonical_key] = given.get(canonical_key, value)
-        return normalised
+        return given if normalised == given else normalised
 
 
 Kind = TypeVar("Kind", bound=Object)
+
+
+def readable(exports: Exports, kind: str, model: type[Kind]) -> list[Kind]:
+    """For a kind that decides so little that an odd object must not stop the rest."""
+    found = []
+    for _, document in exports.documents.get(kind, ()):
+        with suppress(InputError):
+            found.append(validated(model, document, kind))
+    return found
 
 
 def read(exports: Exports, kind: str, model: type[Kind]) -> list[Kind]:

@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 from pydantic import Field
 
-from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.kube.labels import REGION, ZONE
 from zonal_ri.kube.pod_spec import NodeTerms
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.requirements import Requirement, Requirements
-from zonal_ri.kube.schema import Empty, Labelled, Model, Object, Text, read
+from zonal_ri.kube.schema import Empty, Labelled, Model, Object, Text
+
+STORAGE_KINDS = ("PersistentVolume", "PersistentVolumeClaim", "CSINode")
 
 EBS = "ebs.csi.aws.com"
 EBS_DRIVERS = (EBS, "ebs.csi.eks.amazonaws.com")  # the second is EKS Auto Mode's
@@ -70,7 +71,7 @@ class _ClaimSpec(Model):
     volume_name: Text = ""
 
 
-class _Claim(Object):
+class PersistentVolumeClaim(Object):
     spec: _ClaimSpec = Empty
 
 
@@ -87,7 +88,7 @@ class _CsiNodeSpec(Model):
     drivers: list[_Driver] = []
 
 
-class _CsiNode(Object):
+class CsiNode(Object):
     spec: _CsiNodeSpec = Empty
 
 
@@ -107,15 +108,19 @@ class Volume(NamedTuple):
 
 
 class Storage:
-    def __init__(self, found: Exports) -> None:
-        volumes = {volume.name: volume for volume in read(found, "PersistentVolume", PersistentVolume)}
+    def __init__(
+        self,
+        volumes: Iterable[PersistentVolume],
+        claims: Iterable[PersistentVolumeClaim],
+        nodes: Iterable[CsiNode],
+    ) -> None:
+        by_name = {volume.name: volume for volume in volumes}
         self._bound = {
-            (claim.metadata.namespace, claim.name): volumes.get(claim.spec.volume_name)
-            for claim in read(found, "PersistentVolumeClaim", _Claim)
+            (claim.metadata.namespace, claim.name): by_name.get(claim.spec.volume_name) for claim in claims
         }
         # By driver and then by node, the most volumes that can be attached. None is no limit.
         self.attach_limits: dict[str, dict[str, int | None]] = {}
-        for node in read(found, "CSINode", _CsiNode):
+        for node in nodes:
             for driver in node.spec.drivers:
                 self.attach_limits.setdefault(driver.name, {})[node.name] = driver.allocatable.count
 

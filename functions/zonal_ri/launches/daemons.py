@@ -31,9 +31,8 @@ def _most_requested(cluster: Cluster) -> dict[tuple[str, str], Counter[str]]:
             so_far = most.setdefault((pod.metadata.namespace, owner), Counter())
             for resource, amount in pod.requests.items():
                 so_far[resource] = max(so_far[resource], amount)
-    for document in cluster.documents["DaemonSet"]:
-        metadata = document["metadata"]
-        most.setdefault((str(metadata.get("namespace") or "default"), str(metadata["name"])), Counter())
+    for daemonset in cluster.objects["DaemonSet"]:
+        most.setdefault((daemonset.metadata.namespace, daemonset.name), Counter())
     return most
 
 

@@ -20,6 +20,7 @@ from zonal_ri.karpenter.notes import summarized
 from zonal_ri.karpenter.refill import Mode, RefillSettings
 from zonal_ri.karpenter.sync import Change, Report, Syncer
 from zonal_ri.kube.lease import NAMESPACE, SYNC, Lease
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.health import Health
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
@@ -56,7 +57,10 @@ class Controller:
     ) -> None:
         self.health = Health()
         self.health.ready = False
-        self.syncer = Syncer(kube, clock, options.wait, dry_run=options.dry_run, may_write=self._may_write)
+        self._state = ClusterState(kube)
+        self.syncer = Syncer(
+            self._state, clock, options.wait, dry_run=options.dry_run, may_write=self._may_write
+        )
         self._lease = Lease(kube, SYNC)
         self._ledger = ledger
         self._catalog = catalog
@@ -69,7 +73,7 @@ class Controller:
         self._last_success = 0.0
         self._last_count = (float("-inf"), UNREAD)  # with when it was read
         self._refill = RefillLoop(
-            kube,
+            self._state,
             options.refill,
             catalog=catalog,
             snapshot=self._fresh_count,
@@ -80,7 +84,7 @@ class Controller:
 
     def run(self, stop: Event) -> None:
         self._stop = stop
-        self.syncer.watch(stop)
+        self._state.watch(stop)
         self._refill.start(stop)
         # A dry run writes nothing, so it must not take the lead from a replica that does.
         with nullcontext() if self._options.dry_run else self._lease.contending(stop):
@@ -201,8 +205,7 @@ class Controller:
                 "this replica writes nothing, because it lacks the right to get, create and update "
                 f"the Lease {NAMESPACE}/{SYNC}. {_REMEDY}: {self._lease.error}"
             )
-        mirrors = [*self.syncer.mirrors.values(), *self._refill.mirrors]
-        if kinds := sorted({mirror.kind for mirror in mirrors if mirror.forbidden}):
+        if kinds := sorted(kind for kind, mirror in self._state.mirrors.items() if mirror.forbidden):
             missing["watch"] = f"this replica lacks the right to list and watch {', '.join(kinds)}. {_REMEDY}"
         return missing
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from threading import Event, Thread
-from typing import TYPE_CHECKING, Any
 
 from prometheus_client.core import CounterMetricFamily, Metric
 
@@ -14,12 +13,9 @@ from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.refill.events import STARTED, describe
 from zonal_ri.karpenter.refill.history import Outcome
-from zonal_ri.kube.mirror import Mirror
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
-
-if TYPE_CHECKING:
-    from zonal_ri.kube.client import Kube
 
 _STEP_SECONDS = 2
 _GLANCE_SECONDS = 0.1
@@ -32,7 +28,7 @@ class RefillLoop:
 
     def __init__(
         self,
-        kube: "Kube",
+        state: ClusterState,
         settings: RefillSettings,
         *,
         catalog: Callable[[], Catalog],
@@ -42,7 +38,7 @@ class RefillLoop:
         clock: Clock,
     ) -> None:
         self.error: str | None = None  # of the last step, when refill is on
-        self._refiller = Refiller(kube, clock, settings, may_write=leading)
+        self._refiller = Refiller(state, clock, settings, may_write=leading)
         self._mode = settings.mode
         self._catalog = catalog
         self._snapshot = snapshot
@@ -56,12 +52,7 @@ class RefillLoop:
     def died(self) -> bool:
         return self._thread is not None and not self._thread.is_alive()
 
-    @property
-    def mirrors(self) -> list[Mirror[Any]]:
-        return self._refiller.mirrors
-
     def start(self, stop: Event) -> None:
-        self._refiller.watch(stop)
         self._thread = Thread(target=self._run, args=[stop], name="refill", daemon=True)
         self._thread.start()
 

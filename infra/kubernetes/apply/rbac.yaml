@@ -8,20 +8,20 @@ kind: ClusterRole
 metadata: {name: zonal-ri-apply}
 rules:
   # What a plan is made from. No NodePool can be written.
-  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeoverlays], verbs: [list]}
-  - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [list]}
-  - {apiGroups: [eks.amazonaws.com], resources: [nodeclasses], verbs: [list]}
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list]}
-  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
-  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list]}
-  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list]}
-  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list]}
-  - {apiGroups: [""], resources: [podtemplates], verbs: [list]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeoverlays], verbs: [list, watch]}
+  - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses], verbs: [list, watch]}
+  - {apiGroups: [eks.amazonaws.com], resources: [nodeclasses], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+  - {apiGroups: [autoscaling.x-k8s.io], resources: [capacitybuffers], verbs: [list, watch]}
+  - {apiGroups: [""], resources: [podtemplates], verbs: [list, watch]}
   # Launching and removing nodes.
-  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, create, patch, delete]}
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, list, watch, create, patch, delete]}
   # Steering pods. They can be evicted, which PodDisruptionBudgets govern, but not deleted.
-  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [get, list]}
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   # The Lease that keeps it from running beside a refill, or beside itself.
   - apiGroups: [coordination.k8s.io]

@@ -20,6 +20,7 @@ from zonal_ri.consolidation.checker.labels import (
 from zonal_ri.kube.quantities import ONE
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 EVERY_ADDRESS = "0.0.0.0"
 
 
@@ -58,6 +59,7 @@ class SpreadConstraint(NamedTuple):
 @dataclass(eq=False)
 class Pod:
     manifest: Raw
+    preferences_bind: bool = False  # as they do when Karpenter chooses its node
 
     @cached_property
     def namespace(self) -> str:
@@ -167,21 +169,40 @@ class Pod:
     def node_selector_terms(self) -> list[dict[str, Any]] | None:
         """None if it has no required node affinity."""
         required = find(self.spec, "affinity", "nodeAffinity", REQUIRED)
-        return None if required is None else items(required, "nodeSelectorTerms")
+        terms = None if required is None else items(required, "nodeSelectorTerms")
+        if not (preferred := self._preferred("nodeAffinity")):
+            return terms
+        heaviest = max(preferred, key=lambda each: number(each, "weight"))
+        wanted = items(heaviest, "preference", "matchExpressions")
+        return [
+            term | {"matchExpressions": items(term, "matchExpressions") + wanted}
+            for term in ([{}] if terms is None else terms)
+        ]
 
     @cached_property
     def affinity_terms(self) -> list[AffinityTerm]:
-        return [self._term(raw) for raw in items(self.spec, "affinity", "podAffinity", REQUIRED)]
+        return self._terms("podAffinity")
 
     @cached_property
     def anti_affinity_terms(self) -> list[AffinityTerm]:
-        return [self._term(raw) for raw in items(self.spec, "affinity", "podAntiAffinity", REQUIRED)]
+        return self._terms("podAntiAffinity")
+
+    def _terms(self, kind: str) -> list[AffinityTerm]:
+        preferred = [find(each, "podAffinityTerm") for each in self._preferred(kind)]
+        return [self._term(raw) for raw in items(self.spec, "affinity", kind, REQUIRED) + preferred]
+
+    def _preferred(self, kind: str) -> list[Raw]:
+        return items(self.spec, "affinity", kind, PREFERRED) if self.preferences_bind else []
 
     @cached_property
     def spread_constraints(self) -> list[SpreadConstraint]:
         """The hard ones."""
         constraints = items(self.spec, "topologySpreadConstraints")
-        hard = [raw for raw in constraints if text(raw, "whenUnsatisfiable") != "ScheduleAnyway"]
+        hard = [
+            raw
+            for raw in constraints
+            if self.preferences_bind or text(raw, "whenUnsatisfiable") != "ScheduleAnyway"
+        ]
         return [self._spread(raw, [text(each, "topologyKey") for each in hard]) for raw in hard]
 
     def _spread(self, raw: Raw, all_keys: list[str]) -> SpreadConstraint:

@@ -51,6 +51,7 @@ class Checker:
             ri_ends={BilledAs.in_pool(pool): pool.next_expiry for pool in pools},
             settings=settings,
             now=now,
+            preferences_bind=cluster.preferences_bind,
         )
         self._daemon_sets = DaemonSets(self._state, cluster.documents["DaemonSet"])
         self._bill = Bill.of(launches.axes.catalog, pools, billed_as.values(), commitments)

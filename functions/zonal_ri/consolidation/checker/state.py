@@ -42,6 +42,7 @@ class State:
         ri_ends: Mapping[BilledAs, datetime | None],
         settings: Settings,
         now: datetime,
+        preferences_bind: bool = False,
     ) -> None:
         """`documents` is by kind, and `billed_as` by node name. `ri_ends` has each RI pool's first end."""
         self.ri_ends = ri_ends
@@ -69,7 +70,7 @@ class State:
         self.keys_at_first = set(self._nodes_by_label)  # of the nodes' labels
         self.volumes = Volumes(documents, self.nodes)
         for manifest in _once_each(documents["Pod"]):
-            pod = Pod(manifest)
+            pod = Pod(manifest, preferences_bind)
             node = self.nodes.get(text(pod.spec, "nodeName"))
             if node is not None and not pod.terminal:
                 self.bind(pod, node)

@@ -54,7 +54,7 @@ def build_hosts(
         (_free_room(cluster, node, attachments) for node in nodes), groups.resources
     )
 
-    rows = [*_compatible_by_node(nodes, groups.needs), *(option.compatible for option in options)]
+    rows = [*_compatible_by_node(cluster, groups.needs), *(option.compatible for option in options)]
     compatible = np.array(rows, dtype=bool).reshape(count, len(groups.needs))
     allowed = compatible[:, groups.needs_of]
     for host, present in enumerate(_conflict_keys_by_host(cluster, options, keys)):
@@ -101,20 +101,21 @@ def _is_compatible(needs: Needs, node: _NodeTraits) -> bool:
     return needs.bounds.admit(labels) and any(term.matches(labels) for term in needs.terms)
 
 
-def _compatible_by_node(nodes: list[Node], all_needs: list[Needs]) -> Iterator[Mask]:
+def _compatible_by_node(cluster: Cluster, all_needs: list[Needs]) -> Iterator[Mask]:
     selected_keys: set[str] = set()
     for needs in all_needs:
         selected_keys.update(*needs.terms)
         if needs.bounds != NO_BOUNDS:
             selected_keys.update([ZONE, NODEPOOL])
     judged: dict[_NodeTraits, Mask] = {}
-    for node in nodes:
+    for node in cluster.nodes.values():
+        closed = node.leaving or node.spec.unschedulable or node.name in cluster.unreadable_pod_on
         traits = _NodeTraits(
             labels=frozenset((key, value) for key, value in node.labels.items() if key in selected_keys),
             taints=node.spec.taints,
             zone=node.zone,
             capacity_type=node.capacity_type,
-            accepts_pods=node.ready and not node.leaving and not node.spec.unschedulable,
+            accepts_pods=node.ready and not closed,
         )
         if traits not in judged:
             judged[traits] = np.array([_is_compatible(needs, traits) for needs in all_needs], dtype=bool)

@@ -121,7 +121,7 @@ def group_pods(
 
 
 def _needs_of(cluster: Cluster, pod: Pod, bounds: Bounds, allow_spot: bool) -> Needs:
-    node = cluster.nodes[pod.spec.node_name]
+    node = cluster.nodes[pod.node_name]
     return Needs(
         terms=cluster.storage.node_terms(pod),
         tolerations=tuple(pod.spec.tolerations),

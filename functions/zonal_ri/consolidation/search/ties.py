@@ -116,7 +116,7 @@ class TieFinder:
         member_of = frozenset(self._member_of.get(pod.key, ()))
         keys = {rule.key for rule in spreads} | {rule.key for rule in avoids}
         keys.update(affinity.keys if affinity else (), *(self._keys_of[pods] for pods in member_of))
-        labels = self._cluster.nodes[pod.spec.node_name].labels
+        labels = self._cluster.nodes[pod.node_name].labels
         home = frozenset((key, labels.get(key)) for key in keys - {HOSTNAME})
         return Ties(spreads, affinity, avoids, member_of, home)
 
@@ -185,7 +185,7 @@ class TieFinder:
         return pods
 
     def _enrol(self, pod: Pod, pods: PodSet) -> None:
-        node = self._node_numbers[pod.spec.node_name]
+        node = self._node_numbers[pod.node_name]
         self._member_of[pod.key].add(pods)
         if pod.metadata.deletion_timestamp:
             pods.terminating[node] += 1

@@ -7,7 +7,6 @@ its pods are evicted.
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from http import HTTPStatus
 
 from zonal_ri.consolidation.blockers import find_blockers
@@ -18,23 +17,13 @@ from zonal_ri.inventory.validation import validated
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.planning import why_over_budget, workload_of
 from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
-from zonal_ri.karpenter.apply.view import View, cluster_of, read_documents
-from zonal_ri.karpenter.generated import Manifest
+from zonal_ri.karpenter.apply.view import View, without_marks
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.kube.pods import Pod
 
 # kube-scheduler learns of nodes and of pods by separate watches, so a taint is given a head start.
 _TAINT_SECONDS = 0.5
-# Our own evictions use a PodDisruptionBudget up, so during a drain it is left to the Eviction API.
-_KINDS_IN_A_DRAIN = ("Node", "Pod", "NodePool")
-
-
-@dataclass(frozen=True)
-class _Reading:
-    cluster: Cluster
-    pods: dict[str | None, Pod]  # those that are bound, by uid
-    ready: set[str | None]  # uids
 
 
 class Drain:
@@ -49,8 +38,7 @@ class Drain:
         for pod in view.cluster.pods:
             if pod.key in move.pods:
                 self._pods_for[move.pods[pod.key]].append(pod)
-        self._seen = {pod["metadata"]["uid"] for pod in view.documents["Pod"]}  # none is a replacement
-        self._was_ready = _ready(view.documents["Pod"])
+        self._seen = {pod.metadata.uid for pod in view.cluster.objects["Pod"]}  # none is a replacement
 
     def run(self) -> None:
         session = self._session
@@ -69,7 +57,7 @@ class Drain:
             session.mark(destination, marks.avoided)
 
         # A node that we launched stays held to the end of the run, because a later move may need its room.
-        launched = {marks.node_name_of(claim) for claim in self._view.node_claims if marks.is_marked(claim)}
+        launched = {claim.node_name for claim in self._view.node_claims if claim.marked_by_apply}
         for node in rivals:
             session.mark(node, marks.untainted if node in launched else marks.unmarked)
         session.wait(self._remove_old_nodes)
@@ -93,17 +81,19 @@ class Drain:
         evicted: list[Pod] = []
 
         def step() -> str | None:
-            reading = self._read(_KINDS_IN_A_DRAIN)
-            to_evict[:] = [pod for pod in to_evict if pod.metadata.uid in reading.pods]  # some may have ended
-            if to_evict and (held_up := self._evict(to_evict, evicted, destination, reading)):
+            # Our own evictions use a PodDisruptionBudget up, so that is left to the Eviction API.
+            cluster = without_marks(self._session.state.cluster()).replacing("PodDisruptionBudget", [], [])
+            bound = {pod.metadata.uid for pod in cluster.pods}
+            to_evict[:] = [pod for pod in to_evict if pod.metadata.uid in bound]  # some may have ended
+            if to_evict and (held_up := self._evict(to_evict, evicted, destination, cluster)):
                 return held_up
-            replacements = self._replacements(evicted, reading)
+            replacements = self._replacements(evicted, cluster)
             for pod in evicted:
                 if pod.key not in replacements:
                     return f"pod {pod.key} to be replaced on a node"
             for pod in evicted:
                 replacement = replacements[pod.key]
-                if pod.metadata.uid in self._was_ready and replacement.metadata.uid not in reading.ready:
+                if pod.ready and not replacement.ready:
                     return f"pod {replacement.key} to be ready"
             self._arrived(replacements.values(), destination)
             return None
@@ -111,18 +101,17 @@ class Drain:
         self._session.wait(step)
 
     def _evict(
-        self, to_evict: list[Pod], evicted: list[Pod], destination: str, reading: _Reading
+        self, to_evict: list[Pod], evicted: list[Pod], destination: str, cluster: Cluster
     ) -> str | None:
         """Moves each pod that may go now from `to_evict` to `evicted`. Returns what holds up the rest."""
-        cluster = reading.cluster
-        self._require_unblocked(cluster, {pod.spec.node_name for pod in to_evict})
+        self._require_unblocked(cluster, {pod.node_name for pod in to_evict})
         node = cluster.nodes.get(destination)
         if node is None or node.leaving or not node.ready or node.spec.unschedulable:
             raise ChangedError(f"node {destination} no longer takes pods")
         if over := why_over_budget(self._move, cluster, self._session.clock()):
             return f"other disruptions to end: {over}"
 
-        landed = self._replacements(evicted, reading)
+        landed = self._replacements(evicted, cluster)
         on_the_way = [pod for pod in evicted if pod.key not in landed]
         held_up = None
         for pod in list(to_evict):
@@ -132,7 +121,7 @@ class Drain:
                 if on_the_way:
                     return f"room for pod {pod.key} on node {destination}"
                 raise StoppedError(f"other pods have taken the room for pod {pod.key} on node {destination}")
-            if refusal := self._evict_one(reading.pods[pod.metadata.uid], cluster):
+            if refusal := self._evict_one(pod, cluster):
                 held_up = held_up or refusal
                 continue
             to_evict.remove(pod)
@@ -147,7 +136,7 @@ class Drain:
         latest = kube.get("Pod", pod.name, pod.metadata.namespace)
         if latest is None or self._must_stay(validated(Pod, latest, f"Pod {pod.key}")):
             return f"another look at Pod {pod.name}, which has changed"
-        node = cluster.nodes[pod.spec.node_name]
+        node = cluster.nodes[pod.node_name]
         latest = kube.get("Node", node.name)
         protection = node.metadata.annotations.get(DO_NOT_DISRUPT)
         if latest is None or marks.annotations_of(latest).get(DO_NOT_DISRUPT) != protection:
@@ -167,11 +156,11 @@ class Drain:
         objection = objection_to_evicting(pod, self._session.clock())
         return objection is not None and objection.bars(unattended=self._unattended)
 
-    def _replacements(self, evicted: list[Pod], reading: _Reading) -> dict[str, Pod]:
+    def _replacements(self, evicted: list[Pod], cluster: Cluster) -> dict[str, Pod]:
         """By the key of the evicted pod: a new pod of the same workload, if one is bound."""
         new = defaultdict(list)
-        for uid, pod in reading.pods.items():
-            if uid not in self._seen and not pod.metadata.deletion_timestamp:
+        for pod in cluster.pods:
+            if pod.metadata.uid not in self._seen and not pod.metadata.deletion_timestamp:
                 new[workload_of(pod)].append(pod)
         return {pod.key: new[workload_of(pod)].pop() for pod in evicted if new[workload_of(pod)]}
 
@@ -179,14 +168,14 @@ class Drain:
         landed = Counter[str]()
         for pod in replacements:
             self._seen.add(pod.metadata.uid)
-            landed[pod.spec.node_name] += 1
+            landed[pod.node_name] += 1
         for node, pods in landed.items():
             aside = "" if node == destination else f", which the plan had on {destination}"
             self._session.progress(f"  moved {pods} pods to {node}{aside}")
 
     def _remove_old_nodes(self) -> str | None:
         """Only once they are empty, because terminationGracePeriod lets a deletion override protections."""
-        cluster = self._read((*_KINDS_IN_A_DRAIN, "PodDisruptionBudget")).cluster
+        cluster = without_marks(self._session.state.before_emptying(self._move.remove, "Node", "NodePool"))
         old = [
             name for name in self._move.remove if name in cluster.nodes and not cluster.nodes[name].leaving
         ]
@@ -201,9 +190,9 @@ class Drain:
         if over := why_over_budget(self._move, cluster, self._session.clock()):
             return f"other disruptions to end: {over}"
         for claim in self._view.node_claims:
-            if marks.node_name_of(claim) in old:
+            if claim.node_name in old:
                 self._session.require_lease()
-                marks.delete_node_claim(self._session.kube, claim["metadata"]["name"])
+                marks.delete_node_claim(self._session.kube, claim.name)
         return None
 
     def _old_node_left(self) -> str | None:
@@ -219,14 +208,6 @@ class Drain:
             if name in blockers:
                 raise ChangedError(f"node {name} must stay: {blockers[name]}")
 
-    def _read(self, kinds: Iterable[str]) -> _Reading:
-        """Kinds that a drain does not depend on stay as they were at its start."""
-        documents = dict(self._view.documents)
-        documents["PodDisruptionBudget"] = []
-        documents |= read_documents(self._session, kinds)
-        cluster = cluster_of(documents)
-        return _Reading(cluster, {pod.metadata.uid: pod for pod in cluster.pods}, _ready(documents["Pod"]))
-
 
 def _has_room(cluster: Cluster, node: str, arriving: list[Pod]) -> bool:
     """As in the plan, a pod that is ending takes no room."""
@@ -239,12 +220,3 @@ def _has_room(cluster: Cluster, node: str, arriving: list[Pod]) -> bool:
             taken.update(pod.requests)
     allocatable = cluster.nodes[node].status.allocatable
     return all(taken[each] + amount <= allocatable.get(each, 0) for each, amount in wanted.items() if amount)
-
-
-def _ready(pods: Iterable[Manifest]) -> set[str | None]:
-    return {
-        pod["metadata"]["uid"]
-        for pod in pods
-        for condition in pod.get("status", {}).get("conditions") or ()
-        if condition["type"] == "Ready" and condition["status"] == "True"
-    }

@@ -11,14 +11,15 @@ from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
 from zonal_ri.karpenter.apply.view import View
 from zonal_ri.karpenter.generated import Manifest
 from zonal_ri.kube import labels, quantities
-from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.nodepools import NodeClaim, NodePool
 from zonal_ri.kube.nodes import Node
+from zonal_ri.kube.objects import parse_node_claim
 from zonal_ri.kube.ours import was_generated
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.requirements import Requirement
 
 # Without these, a node would never drift when its NodePool changes.
-_HASHES = ("karpenter.sh/nodepool-hash", "karpenter.sh/nodepool-hash-version")
+_HASHES = (labels.HASH, labels.HASH_VERSION)
 _LONGEST_PREFIX = 56  # of a name, which has 63 characters at most
 
 
@@ -46,8 +47,8 @@ def launch_nodes(session: Session, move: Move, view: View) -> dict[str, str]:
 
     def look() -> str | None:
         for new in move.launch:
-            claim = session.kube.get("NodeClaim", node_claims[new.name])
-            if claim is None or marks.is_deleting(claim):
+            manifest = session.kube.get("NodeClaim", node_claims[new.name])
+            if manifest is None or (claim := parse_node_claim(manifest)).deleting:
                 raise NotLaunchedError(new)
             if node := _ready_node(session, claim):
                 nodes[new.name] = node
@@ -133,8 +134,9 @@ def _require_limits(move: Move, view: View) -> None:
             added.update({**shape_of(new, view).capacity, "nodes": quantities.ONE})
         in_use = Counter[str]()
         for claim in view.staying_in(name):
-            if marks.node_name_of(claim) not in move.remove:  # as in Karpenter's own replacements
-                in_use.update(_size_of(claim))
+            if claim.node_name not in move.remove:  # as in Karpenter's own replacements
+                # Until it is launched, all that is known is what it requests.
+                in_use.update((claim.capacity or claim.requests) | {"nodes": quantities.ONE})
         for resource, limit in nodepool.spec.limits.items():
             if added[resource] and in_use[resource] + added[resource] > limit:
                 raise StoppedError(
@@ -142,16 +144,7 @@ def _require_limits(move: Move, view: View) -> None:
                 )
 
 
-def _size_of(node_claim: Manifest) -> dict[str, int]:
-    """Until it is launched, all that is known is what it requests."""
-    requests = node_claim["spec"].get("resources", {}).get("requests", {})
-    amounts = (node_claim.get("status", {}).get("capacity") or requests) | {"nodes": 1}
-    return {resource: quantities.parse(str(amount)) for resource, amount in amounts.items()}
-
-
-def _ready_node(session: Session, node_claim: Manifest) -> str | None:
-    conditions = node_claim.get("status", {}).get("conditions", [])
-    initialized = any(each["type"] == "Initialized" and each["status"] == "True" for each in conditions)
-    name = marks.node_name_of(node_claim)
-    node = session.kube.get("Node", name) if initialized and name else None
+def _ready_node(session: Session, claim: NodeClaim) -> str | None:
+    name = claim.node_name
+    node = session.kube.get("Node", name) if claim.initialized and name else None
     return name if node and Node.model_validate(node).ready else None

@@ -10,19 +10,18 @@ from typing import TYPE_CHECKING
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.generated import Manifest
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
+from zonal_ri.kube.ours import APPLY_PREFIX
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
-PREFIX = "zonal-ri/apply"  # of every key. A refill does not start while it sees one
-
 # Annotations.
-LAUNCHED = f"{PREFIX}-launched"  # we created this NodeClaim, and it is a spare until it has pods
-HELD = f"{PREFIX}-held"  # do-not-disrupt is ours. The value is the one that it replaced, if any
+LAUNCHED = f"{APPLY_PREFIX}-launched"  # we created this NodeClaim, and it is a spare until it has pods
+HELD = f"{APPLY_PREFIX}-held"  # do-not-disrupt is ours. The value is the one that it replaced, if any
 
 # Taints. The first stands in for a cordon, which could not be told from a user's.
-DRAINING = {"key": f"{PREFIX}-draining", "effect": "NoSchedule"}
-STEERING = {"key": f"{PREFIX}-steering", "effect": "PreferNoSchedule"}
+DRAINING = {"key": f"{APPLY_PREFIX}-draining", "effect": "NoSchedule"}
+STEERING = {"key": f"{APPLY_PREFIX}-steering", "effect": "PreferNoSchedule"}
 
 Edit = Callable[[Manifest], Manifest]
 
@@ -33,13 +32,9 @@ def annotations_of(manifest: Manifest) -> dict[str, str]:
     return manifest["metadata"].get("annotations") or {}
 
 
-def is_deleting(manifest: Manifest) -> bool:
-    return bool(manifest["metadata"].get("deletionTimestamp"))
-
-
 def is_marked(manifest: Manifest) -> bool:
     keys = [*annotations_of(manifest), *(taint["key"] for taint in _taints(manifest))]
-    return any(key.startswith(PREFIX) for key in keys)
+    return any(key.startswith(APPLY_PREFIX) for key in keys)
 
 
 def held(manifest: Manifest) -> Manifest:
@@ -91,15 +86,10 @@ def delete_node_claim(kube: "Kube", name: str) -> None:
     """Karpenter then ends the instance, and removes the Node."""
 
     def delete(live: Manifest) -> None:
-        if not is_deleting(live):
+        if not live["metadata"].get("deletionTimestamp"):
             kube.delete(live)
 
     _on_latest(kube, "NodeClaim", name, delete)
-
-
-def node_name_of(node_claim: Manifest) -> str | None:
-    name: str | None = node_claim.get("status", {}).get("nodeName")
-    return name
 
 
 def _on_latest(kube: "Kube", kind: str, name: str, write: Callable[[Manifest], None]) -> None:
@@ -134,7 +124,7 @@ def _taints(manifest: Manifest) -> list[Manifest]:
 
 
 def _with_our_taints(node: Manifest, ours: list[Manifest]) -> Manifest:
-    others = [taint for taint in _taints(node) if not taint["key"].startswith(PREFIX)]
+    others = [taint for taint in _taints(node) if not taint["key"].startswith(APPLY_PREFIX)]
     return node | {"spec": node.get("spec", {}) | {"taints": others + ours}}
 
 

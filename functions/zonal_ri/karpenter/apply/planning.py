@@ -112,7 +112,7 @@ def workload_of(pod: Pod) -> Hashable:
 
 def _undrainable(view: View) -> dict[str, str]:
     """Why we could not empty and remove each node that the planner might want to."""
-    claimed = {marks.node_name_of(claim) for claim in view.node_claims}
+    claimed = {claim.node_name for claim in view.node_claims}
     closed = (Taint.model_validate(marks.DRAINING),)
     reasons = {}
     for name, node in view.cluster.nodes.items():
@@ -189,7 +189,7 @@ def _places(move: Move, planned_on: Cluster, cluster: Cluster) -> dict[str, str]
         elif vacant[workload_of(pod)]:
             places[key] = vacant[workload_of(pod)].pop()
         else:
-            raise ChangedError(f"pod {key} is new on node {pod.spec.node_name}")
+            raise ChangedError(f"pod {key} is new on node {pod.node_name}")
     return places
 
 

@@ -14,7 +14,6 @@ from zonal_ri.karpenter.apply.planning import plan_for, rechecked
 from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
 from zonal_ri.karpenter.apply.undo import undo_leftovers
 from zonal_ri.karpenter.apply.view import View, Viewer
-from zonal_ri.kube.ours import REFILL
 
 _MOST_PLANS = 5  # a cluster that outruns this many is too busy to consolidate
 _LEDGER_SECONDS = 10  # for an instance's event to reach the ledger, as a rule
@@ -140,7 +139,7 @@ class Run:
 
     def _undo(self) -> list[str]:
         self._session.require_lease()
-        return undo_leftovers(self._session.kube, dry_run=False)
+        return undo_leftovers(self._session.state, dry_run=False)
 
     def _let_settle(self) -> None:
         """Until a node that we deleted has gone, and the ledger knows it, it uses up a budget and a slot."""
@@ -155,11 +154,9 @@ class Run:
         self._session.sleep(_LEDGER_SECONDS)
 
     def _require_no_refill(self) -> None:
-        for claim in self._session.kube.list("NodeClaim"):
-            if REFILL in marks.annotations_of(claim):
-                raise StoppedError(
-                    f"a refill is moving NodeClaim {claim['metadata']['name']}: try again later"
-                )
+        for claim in self._session.state.node_claims_afresh():
+            if claim.marked_by_refill:
+                raise StoppedError(f"a refill is moving NodeClaim {claim.name}: try again later")
 
     def _reached(self, first_view: View) -> tuple[float | None, float | None]:
         """Nodes that are being deleted are left out, although they may take a minute more to go."""
@@ -167,7 +164,7 @@ class Run:
             view = self._viewer.view(fresh=False)
         except ZonalRiError:
             return None, None
-        deleted = {marks.node_name_of(claim) for claim in view.node_claims if marks.is_deleting(claim)}
+        deleted = {claim.node_name for claim in view.node_claims if claim.deleting}
         bill = view.bill.after(remove=view.billed_as(name for name in view.cluster.nodes if name in deleted))
         return _rounded(first_view.bill.excess_over(bill)), _rounded(bill.total)
 

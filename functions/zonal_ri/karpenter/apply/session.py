@@ -10,6 +10,7 @@ from zonal_ri.accounting.times import Clock
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.kube.lease import MOVES, Lease
+from zonal_ri.kube.state import ClusterState
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
@@ -29,12 +30,16 @@ class ChangedError(StoppedError):
 
 @dataclass(frozen=True, kw_only=True)
 class Session:
-    kube: "Kube"
+    state: ClusterState
     clock: Clock
     sleep: Callable[[float], None]
     progress: Callable[[str], None]
     timeout: timedelta  # for any one thing that is waited for
     may_write: Callable[[], bool]  # whether we still hold the Lease
+
+    @property
+    def kube(self) -> "Kube":
+        return self.state.kube
 
     def wait(self, step: Callable[[], str | None]) -> None:
         """Repeats `step` until it returns None. Otherwise it returns what it is waiting for.

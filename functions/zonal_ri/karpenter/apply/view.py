@@ -1,7 +1,7 @@
 """The cluster and the ledger as they are now, as if this run had left no mark on them."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
@@ -12,13 +12,13 @@ from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation.plan import Launch
 from zonal_ri.consolidation.search.hosts import node_billed_as
+from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.session import Session, StoppedError
-from zonal_ri.karpenter.generated import Manifest
-from zonal_ri.kube.cluster import KINDS, Cluster
-from zonal_ri.kube.labels import NODEPOOL
-from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.cluster import Cluster
+from zonal_ri.kube.nodepools import NodeClaim, NodePool
+from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.ours import POOL, was_generated
 from zonal_ri.kube.quantities import CPU, ONE
 from zonal_ri.launches.model import LaunchModel
@@ -28,19 +28,19 @@ from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.spare import is_allowance
 
-_SOURCE = "the cluster"
 _READ_COMMITMENTS_EVERY = timedelta(minutes=5)
 
 
 @dataclass(frozen=True, kw_only=True)
 class View:
-    documents: dict[str, list[Manifest]]  # by kind
-    files: Exports  # what the user's files hold, such as instances in Capacity Reservations
-    node_claims: list[Manifest]
     cluster: Cluster
     catalog: Catalog
     supply: Supply
     now: datetime
+
+    @property
+    def node_claims(self) -> Sequence[NodeClaim]:
+        return self.cluster.manifests.node_claims
 
     @cached_property
     def launches(self) -> LaunchModel:
@@ -63,13 +63,9 @@ class View:
         cap = generated.spec.limits.get(CPU, 0) // (hardware.vcpus * ONE)
         return max(0, cap - len(self.staying_in(generated.name)))
 
-    def staying_in(self, nodepool: str) -> list[Manifest]:
+    def staying_in(self, nodepool: str) -> list[NodeClaim]:
         """Its NodeClaims that are not being deleted."""
-        return [
-            claim
-            for claim in self.node_claims
-            if claim["metadata"].get("labels", {}).get(NODEPOOL) == nodepool and not marks.is_deleting(claim)
-        ]
+        return [claim for claim in self.node_claims if claim.nodepool == nodepool and not claim.deleting]
 
     def for_allowances(self) -> list[NodePool]:
         """The generated NodePools that fill regional RIs and EC2 Instance plans."""
@@ -117,12 +113,8 @@ class Viewer:
         supply = require_supply(self._pools)
         if fresh and (reason := _why_not_fresh(supply)):
             raise StoppedError(f"nothing is moved without a fresh ledger: {reason}")
-        documents = read_documents(self._session, [*KINDS, "NodeClaim"])
         view = View(
-            documents=documents,
-            files=self._files,
-            node_claims=documents["NodeClaim"],
-            cluster=cluster_of(documents, self._files),
+            cluster=replace(without_marks(self._session.state.cluster_afresh()), files=self._files),
             catalog=self._catalog,
             supply=supply,
             now=self._session.clock(),
@@ -169,19 +161,17 @@ class Viewer:
         return replace(pool, claimed=pool.claimed + free - reachable, available=reachable)
 
 
-def read_documents(session: Session, kinds: Iterable[str]) -> dict[str, list[Manifest]]:
-    documents = {kind: session.kube.list(kind) for kind in kinds}
-    documents["Node"] = [marks.unmarked(node) for node in documents["Node"]]
-    return documents
-
-
-def cluster_of(documents: dict[str, list[Manifest]], files: Exports | None = None) -> Cluster:
-    exports = Exports()
-    if files:
-        exports.documents.update(files.documents)
-    for manifests in documents.values():
-        exports.add(_SOURCE, manifests)
-    return Cluster(exports)
+def without_marks(cluster: Cluster) -> Cluster:
+    """Raises InputError if any object cannot be read, since a run promises a saving on the whole fleet."""
+    if cluster.unreadable:
+        raise InputError(f"the cluster: {cluster.unreadable[0].reason}")
+    documents = list(map(dict, cluster.documents["Node"]))
+    nodes = list(cluster.objects["Node"])
+    for position, document in enumerate(documents):
+        if marks.is_marked(document):
+            documents[position] = marks.unmarked(document)
+            nodes[position] = Node.model_validate(documents[position])
+    return cluster.replacing("Node", documents, nodes)
 
 
 def _instances(cluster: Cluster) -> list[BilledAs]:

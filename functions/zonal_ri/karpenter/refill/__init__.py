@@ -6,7 +6,6 @@ choosing.py   which nodes may be moved; consolidation/drift.py says which is bes
 marks.py      how a NodeClaim is made to drift, and how that is undone
 history.py    recent moves: the hourly limit, and backing off
 slots.py      which slots have been idle for long enough
-workloads.py  the cluster's nodes and pods, as Karpenter's simulation sees them
 """
 
 from zonal_ri.karpenter.refill.refiller import Refiller

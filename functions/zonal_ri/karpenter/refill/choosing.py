@@ -4,6 +4,7 @@ Drift does not ask all that consolidation asks, and a terminationGracePeriod let
 pod. So every blocker is checked here, and none is left to Karpenter.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -13,10 +14,9 @@ from zonal_ri.consolidation.blockers import busy_until, find_blockers
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.generated import ENABLED
 from zonal_ri.karpenter.refill.history import History
-from zonal_ri.karpenter.refill.marks import ClaimState
 from zonal_ri.karpenter.refill.settings import RefillSettings
 from zonal_ri.kube.cluster import Cluster, PodSelector
-from zonal_ri.kube.labels import HASH, HASH_VERSION
+from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.shared_budgets import SharedBudgets
@@ -28,7 +28,7 @@ _BUDGET_REASONS = ("Drifted", "Underutilized")
 @dataclass(frozen=True, kw_only=True)
 class Candidates:
     cluster: Cluster
-    claims: dict[str, ClaimState]  # by node name
+    claims: Mapping[str, NodeClaim]  # by node name
     history: History
     settings: RefillSettings
     now: datetime
@@ -58,7 +58,7 @@ class Candidates:
         claim = self.claims.get(node.name)
         if claim is None:
             return "it has no NodeClaim"
-        if claim.has_grace_period and (budget := self._budget_that_would_slow(node)):
+        if claim.spec.termination_grace_period is not None and (budget := self._budget_that_would_slow(node)):
             return f"its terminationGracePeriod could override PodDisruptionBudget {budget}"
         return None
 
@@ -82,12 +82,8 @@ class Candidates:
     def _must_wait(self, node: Node) -> bool:
         claim = self.claims[node.name]
         nodepool = self.cluster.manifests.nodepools[node.nodepool or ""]
-        annotations = nodepool.metadata.annotations
         # Otherwise Karpenter is about to replace it anyway, or would ignore a new hash.
-        hash_is_current = all(claim.hash) and claim.hash == (
-            annotations.get(HASH),
-            annotations.get(HASH_VERSION),
-        )
+        hash_is_current = all(claim.hash) and claim.hash == nodepool.hash
         if claim.drifted or claim.leaving or not hash_is_current:
             return True
         if node.name in self._paused_nodes or not self._within_budget(nodepool.name):
@@ -109,7 +105,7 @@ class Candidates:
                 continue
             selector = PodSelector(frozenset([budget.metadata.namespace]), budget.spec.selector.requirements)
             homes = [
-                self.cluster.nodes[pod.spec.node_name]
+                self.cluster.nodes[pod.node_name]
                 for pod in self.cluster.pods_in(selector)
                 if pod.reschedulable
             ]

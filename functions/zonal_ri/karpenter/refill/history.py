@@ -80,7 +80,7 @@ class History(BaseModel):
 
     def moved_lately(self, pod: Pod, now: datetime) -> bool:
         """An evicted pod returns under a new name, so it is known by its owner and when it started."""
-        started = pod.status.start_time or now
+        started = pod.start_time or now
         if now - started >= _HOUR:
             return False
         owner = owner_of(pod)

@@ -10,7 +10,6 @@ All of the state is in the cluster: the mark on the NodeClaim, and the history o
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
-from typing import TYPE_CHECKING
 
 from zonal_ri.accounting.times import Clock
 from zonal_ri.errors import KubernetesError
@@ -18,13 +17,11 @@ from zonal_ri.karpenter.refill import marks
 from zonal_ri.karpenter.refill.choosing import Candidates
 from zonal_ri.karpenter.refill.events import Announcer
 from zonal_ri.karpenter.refill.history import HISTORY, Entry, History, Outcome, owner_of
-from zonal_ri.karpenter.refill.marks import ClaimState
 from zonal_ri.karpenter.refill.settings import Mode, RefillSettings
-from zonal_ri.karpenter.refill.workloads import Workloads
 from zonal_ri.kube.lease import MOVES, Lease
-
-if TYPE_CHECKING:
-    from zonal_ri.kube.client import Kube
+from zonal_ri.kube.nodepools import NodeClaim
+from zonal_ri.kube.objects import parse_node_claim
+from zonal_ri.kube.state import ClusterState
 
 # Karpenter looks every 10 seconds, unless it is busy with a large consolidation.
 _TIME_TO_BEGIN = timedelta(minutes=5)
@@ -33,28 +30,27 @@ _TIME_TO_BEGIN = timedelta(minutes=5)
 class Mover:
     def __init__(
         self,
-        kube: "Kube",
-        workloads: Workloads,
+        state: ClusterState,
         settings: RefillSettings,
         clock: Clock,
         stopwatch: Callable[[], float],
     ) -> None:
         self.history = History()
-        self.announcer = Announcer(kube, clock)
-        self._kube = kube
-        self._workloads = workloads
+        self.announcer = Announcer(state.kube, clock)
+        self._kube = state.kube
+        self._state = state
         self._settings = settings
         self._clock = clock
-        self._lease = Lease(kube, MOVES, stopwatch)
+        self._lease = Lease(state.kube, MOVES, stopwatch)
 
     def read_history(self) -> None:
         if not self._lease.held:
             self._lease.look()
             self.history = History.read(self._lease.annotation(HISTORY))
 
-    def follow(self, claims: Sequence[ClaimState], pool_ids: Mapping[str, str], free: Counter[str]) -> bool:
+    def follow(self, claims: Sequence[NodeClaim], pool_ids: Mapping[str, str], free: Counter[str]) -> bool:
         """Returns whether another move may start. `pool_ids` has the pool of each generated NodePool."""
-        marked = {claim.name for claim in claims if claim.marked}
+        marked = {claim.name for claim in claims if claim.marked_by_refill}
         if not (marked or self.history.under_way):
             return True
         if not self._take_lease():
@@ -67,7 +63,7 @@ class Mover:
             if manifest is None:
                 self._end(move, *_how_it_went(move, claims, pool_ids))
                 continue
-            claim = ClaimState.of(manifest)
+            claim = parse_node_claim(manifest)
             if claim.leaving:
                 self._note_begun(move)
                 if not claim.deleting:
@@ -87,7 +83,7 @@ class Mover:
             return False
         return True
 
-    def start(self, move: Entry, planned_on: ClaimState) -> bool:
+    def start(self, move: Entry, planned_on: NodeClaim) -> bool:
         """False if the cluster has changed since the plan, or someone else is moving nodes."""
         if not self._take_lease():
             return False
@@ -95,7 +91,7 @@ class Mover:
             manifest = self._kube.get("NodeClaim", move.node_claim)
             if (
                 manifest is None
-                or ClaimState.of(manifest) != planned_on
+                or _standing(parse_node_claim(manifest)) != _standing(planned_on)
                 or self._new_blocker(move, planned_on)
             ):
                 return False
@@ -114,15 +110,15 @@ class Mover:
             return
         for move in self.history.under_way:
             manifest = self._kube.get("NodeClaim", move.node_claim)
-            if manifest and not ClaimState.of(manifest).leaving:
+            if manifest and not parse_node_claim(manifest).leaving:
                 marks.unmark(self._kube, move.node_claim)
                 self._end(move, Outcome.CANCELLED, "sync is stopping")
         self._lease.release()
 
-    def _why_cancel(self, move: Entry, claim: ClaimState, free: Counter[str]) -> str | None:
+    def _why_cancel(self, move: Entry, claim: NodeClaim, free: Counter[str]) -> str | None:
         if move.begun:
             return "its replacement did not start"
-        if not claim.marked:
+        if not claim.marked_by_refill:
             return "its NodeClaim is not marked"
         if self._settings.mode is not Mode.ON:
             return "refill is off"
@@ -132,13 +128,12 @@ class Mover:
             return "Karpenter did not begin it, and the NodeClaim's events may say why"
         return self._new_blocker(move, claim)
 
-    def _new_blocker(self, move: Entry, claim: ClaimState) -> str | None:
-        self._workloads.generation()
-        cluster = self._workloads.one_node(move.node)
+    def _new_blocker(self, move: Entry, claim: NodeClaim) -> str | None:
+        cluster = self._state.before_emptying([move.node])
         node = cluster.nodes.get(move.node)
-        if node is None:
+        if node is None or not cluster.pods:
             return "its node cannot be read, or has no pods"
-        if node.leaving and claim.marked:
+        if node.leaving and claim.marked_by_refill:
             return None  # Karpenter taints the node a moment before it updates the NodeClaim
         candidates = Candidates(
             cluster=cluster,
@@ -178,8 +173,14 @@ class Mover:
         self._lease.annotate(HISTORY, self.history.annotation(self._clock()))
 
 
+def _standing(claim: NodeClaim) -> tuple[object, ...]:
+    """What a plan rests on. Karpenter changes its other conditions at any time."""
+    marked = (claim.hash, claim.marked_by_refill, claim.marked_by_apply)
+    return claim.metadata.uid, claim.node_name, claim.last_pod_event, claim.drifted, claim.leaving, marked
+
+
 def _how_it_went(
-    move: Entry, claims: Sequence[ClaimState], pool_ids: Mapping[str, str]
+    move: Entry, claims: Sequence[NodeClaim], pool_ids: Mapping[str, str]
 ) -> tuple[Outcome, str]:
     launched_in = _launched_in(move, claims)
     if move.original in launched_in and launched_in.isdisjoint(pool_ids):
@@ -187,7 +188,7 @@ def _how_it_went(
     return Outcome.DONE, "Karpenter has replaced it"
 
 
-def _launched_in(move: Entry, claims: Sequence[ClaimState]) -> set[str | None]:
+def _launched_in(move: Entry, claims: Sequence[NodeClaim]) -> set[str | None]:
     """The NodePools that have launched a node since the move started."""
     started = move.started_at.replace(microsecond=0)  # the API server's times are whole seconds
     newer = [claim for claim in claims if claim.created_at and claim.created_at >= started]

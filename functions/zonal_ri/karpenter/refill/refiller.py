@@ -6,11 +6,9 @@ that already shows the NodeClaims of those before it, and no two can count on th
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from threading import Event
-from typing import TYPE_CHECKING, Any
 
 from zonal_ri.accounting.not_seen import NotSeen, why_waiting
 from zonal_ri.accounting.offerings import Snapshot
@@ -24,22 +22,15 @@ from zonal_ri.karpenter.generated import ENABLED
 from zonal_ri.karpenter.protection import is_protected
 from zonal_ri.karpenter.refill.choosing import Candidates
 from zonal_ri.karpenter.refill.history import Entry, owner_of
-from zonal_ri.karpenter.refill.marks import ClaimState, Manifest
 from zonal_ri.karpenter.refill.mover import Mover
 from zonal_ri.karpenter.refill.settings import Mode, RefillSettings
 from zonal_ri.karpenter.refill.slots import Settling, free_slots, free_vcpus
-from zonal_ri.karpenter.refill.workloads import Workloads
-from zonal_ri.karpenter.shunning import why_shunned
 from zonal_ri.kube.cluster import Cluster
-from zonal_ri.kube.mirror import Mirror
+from zonal_ri.kube.nodepools import NodeClaim, NodePool
 from zonal_ri.kube.ours import APPLY_PREFIX, ORIGINAL, POOL
-from zonal_ri.kube.shared_budgets import family_of
-from zonal_ri.last_result import LastResult
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.spare import is_allowance
-
-if TYPE_CHECKING:
-    from zonal_ri.kube.client import Kube
 
 # Planning takes seconds in a large cluster, so it is not repeated for every pod that comes or goes.
 _REPLAN_AFTER_A_CHANGE = timedelta(seconds=30)
@@ -70,7 +61,7 @@ class _Situation:
     free: Counter[str]
     settled: Counter[str]
     doubts: tuple[NotSeen, ...]
-    generation: list[int]
+    cluster: Cluster
     moves: list[tuple[bool, bool]]  # whether each has begun, and has ended
 
 
@@ -79,7 +70,7 @@ class Refiller:
 
     def __init__(
         self,
-        kube: "Kube",
+        state: ClusterState,
         clock: Clock,
         settings: RefillSettings,
         *,
@@ -89,19 +80,9 @@ class Refiller:
         self._clock = clock
         self._settings = settings
         self._may_write = may_write
-        self._claims = Mirror(kube, "NodeClaim", ClaimState.of)
-        self._workloads = Workloads(kube)
-        self._nodepools = LastResult[dict[str, Manifest]]()
-        self.mover = Mover(kube, self._workloads, settings, clock, stopwatch)
+        self._state = state
+        self.mover = Mover(state, settings, clock, stopwatch)
         self.stand_by()
-
-    @property
-    def mirrors(self) -> list[Mirror[Any]]:
-        return [self._claims, *self._workloads.mirrors.values()]
-
-    def watch(self, stop: Event) -> None:
-        self._claims.start(stop)
-        self._workloads.watch(stop)
 
     def stand_by(self) -> None:
         """Forget what another replica, while it leads, would put out of date."""
@@ -113,15 +94,19 @@ class Refiller:
 
     def begun(self) -> set[str]:
         """The marked NodeClaims that Karpenter has begun to replace. This makes no request."""
-        return {claim.name for claim in self._claims.parsed() if claim.marked and claim.leaving}
+        return {
+            claim.name for claim in self._state.node_claims_seen() if claim.marked_by_refill and claim.leaving
+        }
 
     def step(self, catalog: Catalog, snapshot: Snapshot, known: KnownCommitments = NOT_CONSIDERED) -> None:
         now = self._clock()
         snapshot = snapshot.at(now)
-        self._claims.refresh()
-        claims = self._claims.parsed()
-        nodepools = self._nodepools.of(self._workloads.generation("NodePool"), self._workloads.nodepools)
-        pool_ids = {name: pool for name, each in nodepools.items() if (pool := _annotation(each, POOL))}
+        objects = self._state.objects()
+        claims = objects.node_claims
+        nodepools = {each.name: each for each in objects.originals + objects.generated}
+        pool_ids = {
+            name: pool for name, each in nodepools.items() if (pool := each.metadata.annotations.get(POOL))
+        }
         node_claims = Counter(claim.nodepool for claim in claims)
         free = free_slots(snapshot, self._settings.cluster, pool_ids, node_claims, now)
         free += free_vcpus(known, catalog, pool_ids, claims)
@@ -154,8 +139,7 @@ class Refiller:
             self._plan(model_of, free, settled)
 
     def _situation(self, free: Counter[str], settled: Counter[str]) -> _Situation:
-        generation = [self._claims.generation, *self._workloads.generation()]
-        return _Situation(free, settled, self._doubts, generation, self._progress())
+        return _Situation(free, settled, self._doubts, self._state.cluster(), self._progress())
 
     def _progress(self) -> list[tuple[bool, bool]]:
         return [(move.begun, move.outcome is not None) for move in self.mover.history.moves]
@@ -177,16 +161,15 @@ class Refiller:
         self, model_of: Callable[[Cluster], DriftModel], free: Counter[str], settled: Counter[str]
     ) -> None:
         now = self._clock()
-        cluster, unreadable = self._workloads.cluster()
+        cluster = self._state.cluster().as_karpenter_sees_it()
         candidates = Candidates(
             cluster=cluster,
-            claims={claim.node: claim for claim in self._claims.parsed() if claim.node},
+            claims={claim.node_name: claim for claim in cluster.manifests.node_claims if claim.node_name},
             history=self.mover.history,
             settings=self._settings,
             now=now,
         )
-        outlook = Outlook(notes=[f"refill sets aside {problem}" for problem in unreadable])
-        outlook.notes += _shunned_originals(cluster)
+        outlook = Outlook(notes=[f"refill sets aside {each.reason}" for each in cluster.unreadable])
         if movable := {node.name for node in candidates.movable}:
             model = model_of(cluster)
             outlook.possible = list(model.refills(movable, free, self._settings.min_saving))
@@ -237,7 +220,7 @@ class Refiller:
         return Entry(
             node=node.name,
             node_claim=claim.name,
-            node_claim_uid=claim.uid,
+            node_claim_uid=claim.metadata.uid or "",
             original=candidates.budgets.family(node.nodepool or ""),
             slots=replacement.slots,
             hourly_saving=replacement.hourly_saving,
@@ -247,29 +230,14 @@ class Refiller:
         )
 
 
-def _annotation(manifest: Manifest, key: str) -> str | None:
-    annotations: dict[str, str] = manifest["metadata"].get("annotations") or {}
-    return annotations.get(key)
-
-
-def _may_be_paid_for(claim: ClaimState, nodepools: dict[str, Manifest]) -> bool:
+def _may_be_paid_for(claim: NodeClaim, nodepools: dict[str, NodePool]) -> bool:
     """A quick test, which spares a cluster with nothing to refill from having its pods read."""
     nodepool = nodepools.get(claim.nodepool or "")
-    if nodepool and (original := _annotation(nodepool, ORIGINAL)):
-        if is_protected(nodepool):  # so it is within its cap
+    if nodepool and (original := nodepool.metadata.annotations.get(ORIGINAL)):
+        if is_protected({"spec": nodepool.raw_spec}):  # so it is within its cap
             return False
         nodepool = nodepools.get(original)
-    return nodepool is not None and (nodepool["metadata"].get("labels") or {}).get(ENABLED) == "true"
-
-
-def _shunned_originals(cluster: Cluster) -> Iterator[str]:
-    """Only refill reads pods, so only it can tell."""
-    nodepools = cluster.manifests.nodepools
-    shunning = [pod for pod in cluster.pods if pod.spec.shunned_nodepools]
-    originals = {family for name in nodepools if (family := family_of(nodepools, name)) != name}
-    for name in sorted(originals):
-        if reason := why_shunned(nodepools[name], shunning):
-            yield f"NodePool {name} is opted in, but {reason}"
+    return nodepool is not None and nodepool.metadata.labels.get(ENABLED) == "true"
 
 
 def _apply_is_unfinished(candidates: Candidates) -> bool:
@@ -277,4 +245,4 @@ def _apply_is_unfinished(candidates: Candidates) -> bool:
     for node in candidates.cluster.nodes.values():
         keys += [*node.metadata.annotations, *(taint.key for taint in node.spec.taints)]
     on_a_node = any(key.startswith(APPLY_PREFIX) for key in keys)
-    return on_a_node or any(claim.used_by_apply for claim in candidates.claims.values())
+    return on_a_node or any(claim.marked_by_apply for claim in candidates.claims.values())

@@ -8,7 +8,7 @@ from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation.ending import ends_soon
 from zonal_ri.karpenter.commitments import KnownCommitments
-from zonal_ri.karpenter.refill.marks import ClaimState
+from zonal_ri.kube.nodepools import NodeClaim
 
 
 def free_slots(
@@ -34,7 +34,7 @@ def free_slots(
 
 
 def free_vcpus(
-    known: KnownCommitments, catalog: Catalog, pool_ids: Mapping[str, str], claims: Iterable[ClaimState]
+    known: KnownCommitments, catalog: Catalog, pool_ids: Mapping[str, str], claims: Iterable[NodeClaim]
 ) -> Counter[str]:
     """By allowance id. For a refill, each of these vCPUs is a slot."""
     if known.failure or known.why_allowances_are_held:
