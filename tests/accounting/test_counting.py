@@ -25,7 +25,7 @@ def skipped(world, cli):
     return {row["id"]: row["reason"] for row in report["skipped"]}
 
 
-def test_c1_spot_and_stopped_instances_fill_no_slot(world, count):
+def test_spot_and_stopped_instances_fill_no_slot(world, count):
     world.ec2.buy(G5, A, 2)
     world.ec2.launch(G5, A)
     world.ec2.launch(G5, A, InstanceLifecycle="spot")
@@ -33,7 +33,7 @@ def test_c1_spot_and_stopped_instances_fill_no_slot(world, count):
     assert count() == {POOL: 1}
 
 
-def test_c2_a_regional_ri_is_skipped_and_a_zonal_one_needs_no_scope(world, count, cli):
+def test_a_regional_ri_is_skipped_and_a_zonal_one_needs_no_scope(world, count, cli):
     regional = world.ec2.buy(G5, None, 5)
     world.ec2.buy(G5, A, 1, Scope=None)
     assert count() == {POOL: 1}
@@ -41,7 +41,7 @@ def test_c2_a_regional_ri_is_skipped_and_a_zonal_one_needs_no_scope(world, count
     assert "regional" in skipped(world, cli)[regional]
 
 
-def test_c3_platforms_do_not_cross(world, count):
+def test_platforms_do_not_cross(world, count):
     world.ec2.buy("g4dn.xlarge", A, 1)
     world.ec2.buy("g4dn.xlarge", A, 1, platform="Windows")
     world.ec2.launch("g4dn.xlarge", A, UsageOperation="RunInstances:0010")
@@ -49,7 +49,7 @@ def test_c3_platforms_do_not_cross(world, count):
     assert list(count().values()) == [1, 1]
 
 
-def test_c4_the_vpc_suffix_makes_no_second_pool(world, count):
+def test_the_vpc_suffix_makes_no_second_pool(world, count):
     world.ec2.buy(G5, A, 2, platform="Linux/UNIX (Amazon VPC)")
     world.ec2.buy(G5, A, 1)
     world.ec2.launch(G5, A)
@@ -57,7 +57,7 @@ def test_c4_the_vpc_suffix_makes_no_second_pool(world, count):
     assert (count("reserved"), count()) == ({POOL: 3}, {POOL: 1})
 
 
-def test_c5_an_empty_page_does_not_end_a_listing(world, cli):
+def test_an_empty_page_does_not_end_a_listing(world, cli):
     world.ec2.buy(G5, A, 3)
     first, last = (world.ec2.instances[world.ec2.launch(G5, A, state=s)] for s in ("running", "pending"))
     pages = {
@@ -73,7 +73,7 @@ def test_c5_an_empty_page_does_not_end_a_listing(world, cli):
 
 
 @pytest.mark.parametrize("from_files", [True, False])
-def test_c6_near_misses_are_explained(world, cli, from_files):
+def test_near_misses_are_explained(world, cli, from_files):
     ri = world.ec2.buy("g5.2xlarge", A, 1)
     elsewhere = world.ec2.launch("g5.2xlarge", B)
     world.ec2.launch(G5, A)
@@ -85,13 +85,13 @@ def test_c6_near_misses_are_explained(world, cli, from_files):
     assert f"{B}, not {A}" in cli("explain", elsewhere, *files).out
 
 
-def test_c7_end_decides_whatever_the_state_and_duration_say(world, count):
+def test_end_decides_whatever_the_state_and_duration_say(world, count):
     now = world.clock()
     world.ec2.buy(G5, A, 1, Start=now - timedelta(days=30), End=now - timedelta(seconds=1))
     assert count() == {}
 
 
-def test_c8_managed_instances_count(world, count):
+def test_managed_instances_count(world, count):
     world.ec2.buy(G5, A, 2)
     for _ in range(2):
         world.ec2.launch(G5, A, Operator={"Managed": True})

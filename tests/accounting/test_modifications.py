@@ -23,7 +23,7 @@ def reserved(world):
 
 
 @pytest.mark.parametrize("seconds_past_the_hour", [0, 1800, 3599])
-def test_l6_backdated_targets_withhold_their_source(world, seconds_past_the_hour):
+def test_backdated_targets_withhold_their_source(world, seconds_past_the_hour):
     source = world.ec2.buy(G5, A, 10)
     world.clock.advance(DAY + seconds_past_the_hour)
     world.ec2.make_targets(source, {A: 6, B: 4})
@@ -33,7 +33,7 @@ def test_l6_backdated_targets_withhold_their_source(world, seconds_past_the_hour
     assert world.pool().withheld == 10
 
 
-def test_l6_in_the_hour_of_the_purchase(world):
+def test_a_source_is_withheld_in_the_hour_of_its_purchase(world):
     world.clock.advance(600)
     source = world.ec2.buy(G5, A, 10)
     world.clock.advance(600)
@@ -42,7 +42,7 @@ def test_l6_in_the_hour_of_the_purchase(world):
 
 
 @pytest.mark.parametrize("first_is_listed", [True, False])
-def test_l6_a_target_that_is_modified_again_in_the_same_hour(world, first_is_listed):
+def test_a_target_that_is_modified_again_in_the_same_hour(world, first_is_listed):
     source = world.ec2.buy(G5, A, 10)
     world.clock.advance(DAY + 600)
     first = world.ec2.modify(source)
@@ -57,7 +57,7 @@ def test_l6_a_target_that_is_modified_again_in_the_same_hour(world, first_is_lis
 
 
 @pytest.mark.parametrize("field", ["InstanceCount", "Duration", "State"])
-def test_l6_an_odd_target_still_gives_its_source_away(world, field):
+def test_an_odd_target_still_gives_its_source_away(world, field):
     source = world.ec2.buy(G5, A, 10)
     world.clock.advance(DAY + 600)
     (target,) = world.ec2.make_targets(source, {B: 10})
@@ -75,7 +75,7 @@ def test_an_exchange_which_no_modification_explains_counts_once_ec2_is_still(wor
 
 
 @pytest.mark.parametrize("fields", [{}, {"Duration": None}], ids=str)
-def test_l7_two_purchases_in_one_second_both_count(world, fields):
+def test_two_purchases_in_one_second_both_count(world, fields):
     start = world.clock()
     end = start + timedelta(days=365, seconds=-1)
     for milliseconds in (0, 900):

@@ -12,7 +12,7 @@ from queue import Queue
 import highspy
 import pytest
 
-from tests.consolidation.test_consolidation import default, m1
+from tests.consolidation.test_consolidation import default, mergeable
 from tests.objects import catalog, gpu_claim, original
 from tests.world import G5, POOL, A
 from zonal_ri import Ledger, UnavailableError
@@ -36,7 +36,7 @@ COMMANDS = [
     ("mark-unavailable", G5, A, "spot"),
     ("instance-types", catalog(), "-o", "json"),
     ("place", catalog(), gpu_claim("job")),
-    ("consolidate", catalog(), m1(), default()),
+    ("consolidate", catalog(), mergeable(), default()),
     ("metrics", "--once", catalog()),
     ("karpenter", "render", "--cluster=prod", catalog(), original()),
 ]

@@ -30,7 +30,7 @@ def default(*requirements, budgets=({"nodes": "100%"},), policy=None, **spec):
     )
 
 
-def m1(a=None, b=None, node_b=None):
+def mergeable(a=None, b=None, node_b=None):
     """Two nodes that one m6a.xlarge could replace, and a full one between them."""
     return [
         node("A", C5A),
@@ -54,8 +54,8 @@ def summary(plan):
     ]
 
 
-def test_m1_two_memory_heavy_nodes_become_one(plan, cli):
-    result = plan(m1(), default())
+def test_two_memory_heavy_nodes_become_one(plan, cli):
+    result = plan(mergeable(), default())
     assert summary(result) == [(["A", "B"], [M6A], 0.1352)]
     assert result["moves"][0]["pods"] == {"default/a": "new-1", "default/b": "new-1"}
     assert [result[k] for k in ("hourly_cost_before", "hourly_cost_after", "lower_bound")] == [
@@ -65,7 +65,7 @@ def test_m1_two_memory_heavy_nodes_become_one(plan, cli):
     ]
     assert (result["evictions"], result["moves"][0]["exceeds_budget"]) == (2, False)
     assert result["use_after"]["cpu"] == round(6800 / 7840, 4)
-    shown = cli("consolidate", catalog(), m1(), default()).out
+    shown = cli("consolidate", catalog(), mergeable(), default()).out
     assert all(
         words in shown for words in ("$99 a month", "kube-scheduler may choose another", "2 evictions")
     )
@@ -77,13 +77,13 @@ def reserve(world, instance_type, slots, running):
         world.ec2.launch(instance_type, A)
 
 
-def test_m2_nodes_that_ris_cover_cost_nothing(world, plan):
+def test_nodes_that_ris_cover_cost_nothing(world, plan):
     reserve(world, C5A, 3, 3)
-    result = plan(m1(), default())
+    result = plan(mergeable(), default())
     assert (result["moves"], result["hourly_cost_before"]) == ([], 0)
     for _ in range(2):  # instances outside the cluster take their slots first
         world.ec2.launch(C5A, A)
-    assert summary(plan(m1(), default())) == [(["A", "B"], [M6A], 0.1352)]
+    assert summary(plan(mergeable(), default())) == [(["A", "B"], [M6A], 0.1352)]
 
 
 def gpu_cluster():
@@ -95,7 +95,7 @@ def gpu_cluster():
     ]
 
 
-def test_m3_spot_gpus_move_into_idle_ris(world, plan):
+def test_spot_gpus_move_into_idle_ris(world, plan):
     reserve(world, G5, 2, 0)
     result = plan(gpu_cluster(), prices=catalog(spot=[(G5, A, 0.4)]))
     assert (sorted(summary(result)), result["hourly_saving"]) == (
@@ -114,7 +114,7 @@ def test_claimed_and_stale_slots_are_not_filled(world, cli):
     assert (stale.moves, "stale" in stale.warnings[0]) == ((), True)
 
 
-def test_m4_the_discount_follows_any_matching_instance(world, plan):
+def test_the_discount_follows_any_matching_instance(world, plan):
     reserve(world, "c5.xlarge", 15, 15)
     given = [
         part
@@ -134,14 +134,14 @@ def test_m4_the_discount_follows_any_matching_instance(world, plan):
         ([{"nodes": "0", "schedule": "@daily", "duration": "8h"}], None),
     ],
 )
-def test_m5_a_move_beyond_the_budget_is_flagged(cli, budgets, allows):
+def test_a_move_beyond_the_budget_is_flagged(cli, budgets, allows):
     full = [
         part
         for n in range(17)
         for part in (node(f"n{n}", C5A, annotations=HANDS_OFF), pod(f"p{n}", f"n{n}", "3800m", "6000Mi"))
     ]
     (move,) = cli.json(
-        "consolidate", catalog(), m1(), full, default(budgets=budgets), "--at=2026-07-01T12:00Z"
+        "consolidate", catalog(), mergeable(), full, default(budgets=budgets), "--at=2026-07-01T12:00Z"
     )["moves"]
     assert (move["remove"], move["exceeds_budget"]) == (["A", "B"], allows is not None)
     assert move["overruns"] == [{"nodepool": "default", "needs": 2, "allows": allows}] * (allows is not None)
@@ -166,67 +166,99 @@ IN_B = {"zone": B}
 # What stops A and B becoming one node, what is then said, and the nearest thing that does not stop it.
 # Nothing is said (None) where the nodes may be removed, and it is only that their pods have nowhere to go.
 OBSTACLES = {
-    "pod annotation": (m1(b={"annotations": HANDS_OFF}), "do-not-disrupt", m1(b={"annotations": {}})),
-    "timed annotation": (m1(b=started(1)), "do-not-disrupt", m1(b=started(31))),
-    "node annotation": (m1(node_b={"annotations": HANDS_OFF}), "do-not-disrupt", m1()),
-    "no owner": (m1(b={"owner": None}), "no owner", m1(b={"owner": "StatefulSet"})),
-    "closed budget": (
-        [*m1(), pod_budget("p", 0)],
-        "allows no eviction",
-        [*m1(), pod_budget("p", 1), pod_budget("q", 0, "z")],
+    "pod annotation": (
+        mergeable(b={"annotations": HANDS_OFF}),
+        "do-not-disrupt",
+        mergeable(b={"annotations": {}}),
     ),
-    "two budgets": ([*m1(), pod_budget("p", 1), pod_budget("q", 1)], "two Pod", m1()),
-    "cordon": (m1(node_b={"unschedulable": True}), "cordoned", m1()),
-    "reservation": (m1(node_b={"capacity_type": "reserved"}), "Capacity Reservation", m1()),
-    "not Karpenter's": (m1(node_b={"nodepool": None}), None, m1()),
-    "never": ([*m1(), default(policy={"consolidateAfter": "Never"})], "Never", m1()),
-    "when empty": ([*m1(), default(policy={"consolidationPolicy": "WhenEmpty"})], "only empty", m1()),
-    "static": ([*m1(), default(replicas=3)], "static", m1()),
-    "limit": ([*m1(), default(limits={"memory": "20Gi"})], None, [*m1(), default(limits={"cpu": 8})]),
-    "requirement": ([*m1(), default(types(C5A))], None, m1()),
-    "subnet": ([*m1(a={"volumes": CLAIM}), node_class(zones=[B])], None, [*m1(), node_class(zones=[B])]),
-    "taint": (
-        [*m1(a={"tolerations": [TAINT]}), default(taints=[TAINT])],
+    "timed annotation": (mergeable(b=started(1)), "do-not-disrupt", mergeable(b=started(31))),
+    "node annotation": (mergeable(node_b={"annotations": HANDS_OFF}), "do-not-disrupt", mergeable()),
+    "no owner": (mergeable(b={"owner": None}), "no owner", mergeable(b={"owner": "StatefulSet"})),
+    "closed budget": (
+        [*mergeable(), pod_budget("p", 0)],
+        "allows no eviction",
+        [*mergeable(), pod_budget("p", 1), pod_budget("q", 0, "z")],
+    ),
+    "two budgets": ([*mergeable(), pod_budget("p", 1), pod_budget("q", 1)], "two Pod", mergeable()),
+    "cordon": (mergeable(node_b={"unschedulable": True}), "cordoned", mergeable()),
+    "reservation": (mergeable(node_b={"capacity_type": "reserved"}), "Capacity Reservation", mergeable()),
+    "not Karpenter's": (mergeable(node_b={"nodepool": None}), None, mergeable()),
+    "never": ([*mergeable(), default(policy={"consolidateAfter": "Never"})], "Never", mergeable()),
+    "when empty": (
+        [*mergeable(), default(policy={"consolidationPolicy": "WhenEmpty"})],
+        "only empty",
+        mergeable(),
+    ),
+    "static": ([*mergeable(), default(replicas=3)], "static", mergeable()),
+    "limit": (
+        [*mergeable(), default(limits={"memory": "20Gi"})],
         None,
-        [*m1(*[{"tolerations": [{"operator": "Exists"}]}] * 2), default(taints=[TAINT])],
+        [*mergeable(), default(limits={"cpu": 8})],
+    ),
+    "requirement": ([*mergeable(), default(types(C5A))], None, mergeable()),
+    "subnet": (
+        [*mergeable(a={"volumes": CLAIM}), node_class(zones=[B])],
+        None,
+        [*mergeable(), node_class(zones=[B])],
+    ),
+    "taint": (
+        [*mergeable(a={"tolerations": [TAINT]}), default(taints=[TAINT])],
+        None,
+        [*mergeable(*[{"tolerations": [{"operator": "Exists"}]}] * 2), default(taints=[TAINT])],
     ),
     "selector": (
-        [*m1(b={"nodeSelector": {"team": "ml"}}), default()],
+        [*mergeable(b={"nodeSelector": {"team": "ml"}}), default()],
         None,
-        [*m1(b={"nodeSelector": {"team": "ml"}}), default(need("team", "In", "web", "ml"))],
+        [*mergeable(b={"nodeSelector": {"team": "ml"}}), default(need("team", "In", "web", "ml"))],
     ),
-    "host port": (m1(port(80), port(80)), None, m1(port(80), port(81))),
-    "anti-affinity": (m1(a={"affinity": apart(), "app": "other"}), None, m1(a={"affinity": apart("db")})),
-    "hostname affinity": (m1(a={"affinity": pod_rule("podAffinity", HOSTNAME, "db")}), "pod affinity", m1()),
-    "hostname spread": (m1(a=spreading(HOSTNAME)), None, m1(a=spreading(HOSTNAME, maxSkew=2))),
-    "volumes": (m1(*[{"volumes": CLAIM}] * 2, IN_B), None, m1({"volumes": CLAIM}, {}, IN_B)),
-    "zone spread": (m1(*[spreading(ZONE)] * 2, IN_B), None, m1(*[spreading(ZONE, maxSkew=2)] * 2, IN_B)),
+    "host port": (mergeable(port(80), port(80)), None, mergeable(port(80), port(81))),
+    "anti-affinity": (
+        mergeable(a={"affinity": apart(), "app": "other"}),
+        None,
+        mergeable(a={"affinity": apart("db")}),
+    ),
+    "hostname affinity": (
+        mergeable(a={"affinity": pod_rule("podAffinity", HOSTNAME, "db")}),
+        "pod affinity",
+        mergeable(),
+    ),
+    "hostname spread": (mergeable(a=spreading(HOSTNAME)), None, mergeable(a=spreading(HOSTNAME, maxSkew=2))),
+    "volumes": (mergeable(*[{"volumes": CLAIM}] * 2, IN_B), None, mergeable({"volumes": CLAIM}, {}, IN_B)),
+    "zone spread": (
+        mergeable(*[spreading(ZONE)] * 2, IN_B),
+        None,
+        mergeable(*[spreading(ZONE, maxSkew=2)] * 2, IN_B),
+    ),
     "another's zone rule": (
-        m1({"affinity": pod_rule("podAntiAffinity", ZONE)}, {}, IN_B),
+        mergeable({"affinity": pod_rule("podAntiAffinity", ZONE)}, {}, IN_B),
         None,
-        m1({}, {}, IN_B),
+        mergeable({}, {}, IN_B),
     ),
-    "scheduler": (m1(a={"schedulerName": "volcano"}), "volcano", m1()),
-    "DaemonSet": ([*m1(), agent("2500Mi")], None, [*m1(), agent("2500Mi", nodeSelector={"gpu": "true"})]),
-    "DaemonSet's pod": (
-        [*m1(), pod("d", "X", "0", "2500Mi", app="d", owner="DaemonSet")],
+    "scheduler": (mergeable(a={"schedulerName": "volcano"}), "volcano", mergeable()),
+    "DaemonSet": (
+        [*mergeable(), agent("2500Mi")],
         None,
-        [*m1(), pod("d", "A", "0", "100Mi", app="d", owner="DaemonSet")],
+        [*mergeable(), agent("2500Mi", nodeSelector={"gpu": "true"})],
+    ),
+    "DaemonSet's pod": (
+        [*mergeable(), pod("d", "X", "0", "2500Mi", app="d", owner="DaemonSet")],
+        None,
+        [*mergeable(), pod("d", "A", "0", "100Mi", app="d", owner="DaemonSet")],
     ),
     "sidecar": (
-        m1(a={"initContainers": [container("1", restartPolicy="Always")]}),
+        mergeable(a={"initContainers": [container("1", restartPolicy="Always")]}),
         None,
-        m1(a={"initContainers": [container("2")]}),
+        mergeable(a={"initContainers": [container("2")]}),
     ),
     "overhead": (
-        m1(a={"overhead": {"cpu": "1"}}),
+        mergeable(a={"overhead": {"cpu": "1"}}),
         None,
-        [*m1(), pod("done", "A", "3", status={"phase": "Succeeded"})],
+        [*mergeable(), pod("done", "A", "3", status={"phase": "Succeeded"})],
     ),
     "pod count": (
-        [*m1(), node_class(kubelet={"maxPods": 1})],
+        [*mergeable(), node_class(kubelet={"maxPods": 1})],
         None,
-        [*m1(), node_class(kubelet={"maxPods": 2})],
+        [*mergeable(), node_class(kubelet={"maxPods": 2})],
     ),
 }
 
@@ -275,7 +307,7 @@ BROKEN_RULES = {
 @pytest.mark.parametrize("obstacle", OBSTACLES)
 def test_the_checker_alone_refuses(cli, obstacle):
     loaded = Catalog.from_files(cli.save(catalog()))
-    (move,) = consolidate(Cluster.parse([*m1(), default()]), loaded).moves
+    (move,) = consolidate(Cluster.parse([*mergeable(), default()]), loaded).moves
     assert move.launch[0].zone == A
     blocked = OBSTACLES[obstacle][0]
     cluster = Cluster.parse([*blocked, *[default()] * all(o["kind"] != "NodePool" for o in blocked)])
@@ -298,27 +330,27 @@ def test_the_checker_alone_refuses(cli, obstacle):
 def test_the_checker_refuses_a_move_that_does_not_add_up(cli, monkeypatch, change, words):
     real = Checker.replay
     monkeypatch.setattr(Checker, "replay", lambda checker, move: real(checker, replace(move, **change)))
-    cli("consolidate", catalog(), m1(), default()).refused("not shown", words, status=1)
+    cli("consolidate", catalog(), mergeable(), default()).refused("not shown", words, status=1)
 
 
 def test_the_users_settings(plan):
-    assert plan(m1(), default(), "--min-saving=0.14")["moves"] == []
-    assert plan(m1(), default(), "--max-nodes=1")["moves"] == []
-    assert plan(m1(), default(), "--max-vcpus=2")["moves"] == []
+    assert plan(mergeable(), default(), "--min-saving=0.14")["moves"] == []
+    assert plan(mergeable(), default(), "--max-nodes=1")["moves"] == []
+    assert plan(mergeable(), default(), "--max-vcpus=2")["moves"] == []
     spot = catalog(spot=[(M6A, A, 0.01)])
     for flags, kinds in (([], {"on-demand"}), (["--allow-spot"], {"spot"})):
-        result = plan(m1(), default(), *flags, prices=spot)
+        result = plan(mergeable(), default(), *flags, prices=spot)
         assert {new["capacity_type"] for move in result["moves"] for new in move["launch"]} == kinds
 
 
 def test_plain_pods_are_not_moved_onto_an_idle_gpu_ri(world, plan):
     reserve(world, "p5.48xlarge", 1, 0)
-    assert plan(m1(), nodepool("default"))["hourly_cost_after"] > 0
-    assert plan(m1(), nodepool("default"), "--allow-accelerated")["hourly_cost_after"] == 0
+    assert plan(mergeable(), nodepool("default"))["hourly_cost_after"] > 0
+    assert plan(mergeable(), nodepool("default"), "--allow-accelerated")["hourly_cost_after"] == 0
 
 
 def test_an_unknown_price_is_not_zero(plan):
-    result = plan(m1(), default(), [node("S", C5A, capacity_type="spot")], prices=catalog(PRICES))
+    result = plan(mergeable(), default(), [node("S", C5A, capacity_type="spot")], prices=catalog(PRICES))
     assert (result["hourly_cost_before"], result["hourly_saving"]) == (None, 0.1352)
     assert result["left_alone"] == [{"name": "S", "reason": "its price is unknown"}]
 
@@ -327,8 +359,8 @@ def test_bad_input(cli):
     cli("consolidate", catalog(), [node("A", C5A)]).refused("no pods")
     cli("consolidate", catalog(), default()).refused("no nodes")
     cli("consolidate", catalog(), [node("A", C5A), pod("a", "A", "lots")]).refused("Pod a", "requests.cpu")
-    cli("consolidate", catalog(), m1(), "--time-limit=0").refused("time limit")
-    cli("consolidate", catalog(), m1(), "--min-saving=nan").refused("minimum saving")
+    cli("consolidate", catalog(), mergeable(), "--time-limit=0").refused("time limit")
+    cli("consolidate", catalog(), mergeable(), "--min-saving=nan").refused("minimum saving")
     cli("consolidate", catalog()).refused("kubeconfig")
 
 
@@ -336,11 +368,11 @@ def test_full_nodes_are_not_evicted_along_with_a_good_move(cli):
     full = [
         part for n in range(17) for part in (node(f"n{n}", C5A), pod(f"p{n}", f"n{n}", "3800m", "6000Mi"))
     ]
-    cluster, loaded = Cluster.parse([*m1(), *full, default()]), Catalog.from_files(cli.save(catalog()))
+    cluster, loaded = Cluster.parse([*mergeable(), *full, default()]), Catalog.from_files(cli.save(catalog()))
     plan = consolidate(cluster, loaded, stopwatch=count(0, 0.005).__next__)
     assert [(move.remove, move.hourly_saving) for move in plan.moves] == [(("A", "B"), 0.1352)]
 
 
 def test_pods_that_are_on_no_given_node_are_pointed_out(plan):
-    warnings = plan(m1(), default(), [pod("lost", "missing"), pod("pending", None)])["warnings"]
+    warnings = plan(mergeable(), default(), [pod("lost", "missing"), pod("pending", None)])["warnings"]
     assert any("no room is kept for 2 pods" in line for line in warnings)

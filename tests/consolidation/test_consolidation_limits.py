@@ -8,7 +8,7 @@ from itertools import count, pairwise
 import pytest
 
 from tests.clusters import node, pod
-from tests.consolidation.test_consolidation import C5A, M6A, default, m1
+from tests.consolidation.test_consolidation import C5A, M6A, default, mergeable
 from tests.objects import catalog, gpu_claim, nodepool
 from tests.world import A
 from zonal_ri import NeverSweptError, UnavailableError
@@ -39,7 +39,7 @@ class WorkStopwatch:
         self._calls += event in ("call", "c_call")
 
 
-def test_y10_the_time_limit_holds_with_moves_of_any_size_and_the_plan_is_useful(loaded):
+def test_the_time_limit_holds_with_moves_of_any_size_and_the_plan_is_useful(loaded):
     rng = random.Random(0)
     nodes = [node(f"n{n}", M6A) for n in range(300)]
     pods = [pod(f"p{n}", f"n{n % 300}", f"{rng.choice([250, 500, 900])}m", "1Gi") for n in range(900)]
@@ -60,7 +60,7 @@ def test_y10_the_time_limit_holds_with_moves_of_any_size_and_the_plan_is_useful(
 
 
 @pytest.mark.parametrize("readings", range(1, 60, 6))
-def test_y10_wherever_time_runs_out_the_search_stops_with_a_sound_plan(loaded, readings):
+def test_wherever_time_runs_out_the_search_stops_with_a_sound_plan(loaded, readings):
     late = []
 
     def stopwatch():
@@ -68,13 +68,13 @@ def test_y10_wherever_time_runs_out_the_search_stops_with_a_sound_plan(loaded, r
         return 100 * late[-1]
 
     plan = consolidate(
-        Cluster.parse([*m1(), default()]), loaded, (), Settings(max_nodes=None), stopwatch=stopwatch
+        Cluster.parse([*mergeable(), default()]), loaded, (), Settings(max_nodes=None), stopwatch=stopwatch
     )
     assert plan.lower_bound <= 0.3268 <= plan.hourly_cost_after <= plan.hourly_cost_before
     assert sum(late) < 12
 
 
-def test_y10_with_time_to_spare_a_move_can_be_as_large_as_it_must(loaded):
+def test_with_time_to_spare_a_move_can_be_as_large_as_it_must(loaded):
     nodes = [node(f"n{n}", C5A) for n in range(14)]
     pods = [pod(f"p{n}", f"n{n}", "10m", "10Mi") for n in range(14)]
     settings = Settings(max_nodes=None, min_saving=11 * 0.154)
@@ -85,7 +85,7 @@ def test_y10_with_time_to_spare_a_move_can_be_as_large_as_it_must(loaded):
 
 def test_consolidate_fails_without_the_named_table_and_place_goes_on(world, cli, monkeypatch):
     def check(table, cause, status):
-        cli("consolidate", catalog(), m1(), default(), "--table", table).refused(cause, status=status)
+        cli("consolidate", catalog(), mergeable(), default(), "--table", table).refused(cause, status=status)
         placed = cli.json("place", catalog(), gpu_claim("c"), "--table", table)
         assert (placed["hourly_cost"], cause in placed["warnings"][0]) == (0.526, True)
 
@@ -99,7 +99,7 @@ def test_the_python_call_raises_if_any_read_of_the_ledger_fails(world, loaded, m
     def throttled():
         raise UnavailableError("throttled")
 
-    cluster = Cluster.parse([*m1(), default()])
+    cluster = Cluster.parse([*mergeable(), default()])
     with pytest.raises(NeverSweptError):
         consolidate(cluster, loaded, world.ledger)
     world.sweep()

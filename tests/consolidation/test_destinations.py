@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.clusters import REQUIRED, node, pod
-from tests.consolidation.test_consolidation import C5A, M6A, default, m1, summary
+from tests.consolidation.test_consolidation import C5A, M6A, default, mergeable, summary
 from tests.objects import ON_DEMAND, catalog, need, node_claim, nodepool, overlay, types
 from tests.world import A, B
 from zonal_ri.accounting.times import iso
@@ -148,14 +148,14 @@ def test_a_move_that_saves_with_the_markups_too_is_found_and_shows_the_real_savi
 
 
 def test_a_node_is_not_given_up_for_one_that_is_dearer_after_a_discount(plan):
-    assert plan(m1(), default(), overlay("deal", types(C5A), priceAdjustment="-50%"))["moves"] == []
+    assert plan(mergeable(), default(), overlay("deal", types(C5A), priceAdjustment="-50%"))["moves"] == []
 
 
 @pytest.mark.parametrize("sign", ["startTime", "lastPodEventTime"])
 @pytest.mark.parametrize(("later", "moves"), [(timedelta(minutes=2), 0), (timedelta(hours=5), 1)])
 def test_a_node_waits_for_its_nodepools_consolidate_after(world, plan, sign, later, moves):
     changed = {sign: iso(world.clock())}
-    objects = m1(b={"status": changed}) if sign == "startTime" else m1()
+    objects = mergeable(b={"status": changed}) if sign == "startTime" else mergeable()
     if sign == "lastPodEventTime":
         objects.append(node_claim("B", nodepool="default", status={"nodeName": "B"} | changed))
     result = plan(objects, default(policy={"consolidateAfter": "4h"}), later=later)

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clusters import mounts, node, pod, pod_rule, volume
-from tests.consolidation.test_consolidation import C5A, M6A, default, m1
+from tests.consolidation.test_consolidation import C5A, M6A, default, mergeable
 from tests.objects import catalog
 from tests.world import A, B
 from zonal_ri.kube.labels import ZONE
@@ -70,7 +70,7 @@ def plan(cli):
 
 def merging(change):
     """Two nodes that one could replace. The pod on node B is changed."""
-    *others, on_b = m1()
+    *others, on_b = mergeable()
     return [*others, becoming(on_b, change), default()]
 
 
@@ -133,7 +133,7 @@ def test_pods_that_share_a_volume_stay_if_only_one_node_can_mount_it(plan, mode,
 def test_under_balanced_a_move_must_save_enough_for_what_it_disrupts(cli, price, moves):
     """The move disrupts the whole NodePool, so it must save half of the 0.308 that the NodePool costs."""
     prices = catalog({C5A: 0.154, M6A: price})
-    pair = [each for each in m1() if each["metadata"]["name"] not in ("X", "x")]
+    pair = [each for each in mergeable() if each["metadata"]["name"] not in ("X", "x")]
     balanced = default(policy={"consolidationPolicy": "Balanced"})
     assert len(cli.json("consolidate", prices, pair, default())["moves"]) == 1
     assert len(cli.json("consolidate", prices, pair, balanced)["moves"]) == moves

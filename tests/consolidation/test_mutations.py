@@ -32,7 +32,7 @@ from tests.consolidation.test_consolidation import (
     HANDS_OFF,
     M6A,
     default,
-    m1,
+    mergeable,
     port,
     started,
 )
@@ -116,7 +116,7 @@ def agent(**spec):
 
 
 def budgeted(*given):
-    return [*m1(), default(budgets=given)]
+    return [*mergeable(), default(budgets=given)]
 
 
 DB = {"matchLabels": {"app": "db"}}
@@ -196,7 +196,7 @@ SHARED_RULES = {
         spare_room({"nodeSelector": {"team": "ml"}}), "node_affinity"),
     "a NodePool's requirements": Mutation(
         NodePool.requirements, "self.spec.template.spec.requirements & ", "",
-        [*m1(), default(need(f"{AWS}instance-category", "In", "c"))], "nodepool_requirements"),
+        [*mergeable(), default(need(f"{AWS}instance-category", "In", "c"))], "nodepool_requirements"),
     "a sidecar keeps running": Mutation(
         PodSpec.requests, "needed = sidecars", "needed = Counter()",
         spare_room({"cpu": "2", "initContainers": [SIDECAR]}), "node_resources_fit"),
@@ -229,7 +229,7 @@ SHARED_RULES = {
         PersistentVolume.node_terms, "(ZONE, REGION)", "()",
         [*spare_room(mounts("v"), zone=B), *volume("v", driver="other", labels={ZONE: A})], "volume_zone"),
     "hostPort": Mutation(
-        PodSpec.host_ports, "if port.host_port:", "if False:", m1(port(80), port("80")), "node_ports"),
+        PodSpec.host_ports, "if port.host_port:", "if False:", mergeable(port(80), port("80")), "node_ports"),
     "hostNetwork": Mutation(
         PodSpec.host_ports, "self.host_network", "False", spare_room(HOST_NETWORK, HOST_NETWORK),
         "node_ports"),
@@ -252,7 +252,7 @@ SHARED_RULES = {
         changed(spare_room(), "D", "status", NOT_READY), "destination_in_service"),
     "an uninitialized node": Mutation(
         Node.ready, '"karpenter.sh/registered" in self.labels', "False",
-        m1(node_b={"labels": {"karpenter.sh/registered": "true"}}), "node_disruptable"),
+        mergeable(node_b={"labels": {"karpenter.sh/registered": "true"}}), "node_disruptable"),
     "a node being deleted": Mutation(
         Node.leaving, "self.metadata.deletion_timestamp is not None", "False",
         changed(spare_room(), "D", "metadata", {"deletionTimestamp": TIME}), "destination_in_service"),
@@ -266,75 +266,80 @@ SHARED_RULES = {
         budgeted({"nodes": "0", "schedule": "@daily", "duration": "24h"}), "disruption_budgets"),
     "a DaemonSet's share": Mutation(
         template.NodeTemplate.room, " - daemons.overhead(resources)", " + 0 * daemons.overhead(resources)",
-        [*m1(), agent()], "node_resources_fit"),
+        [*mergeable(), agent()], "node_resources_fit"),
     "a DaemonSet's running pods": Mutation(
         daemons._requesting, "if not excess:", "if True:",
-        [*m1(), daemonset(), pod("d", "X", "0", "2500Mi", app="agent", owner="DaemonSet")],
+        [*mergeable(), daemonset(), pod("d", "X", "0", "2500Mi", app="agent", owner="DaemonSet")],
         "node_resources_fit"),
     "a label gained after launch": Mutation(
         template.NodeTemplate.daemons, "(terms, later_labels)", "(terms, self.labels)",
-        [*m1(node_b={"labels": {"gpu": "true"}}), agent(nodeSelector={"gpu": "true"})], "node_resources_fit"),
+        [*mergeable(node_b={"labels": {"gpu": "true"}}), agent(nodeSelector={"gpu": "true"})],
+        "node_resources_fit"),
     "a NodePool being deleted": Mutation(
         template.why_no_launches, "nodepool.metadata.deletion_timestamp", "False",
-        [*m1(), default(metadata={"deletionTimestamp": TIME})], "nodepool_provisions"),
+        [*mergeable(), default(metadata={"deletionTimestamp": TIME})], "nodepool_provisions"),
 }
 
 BLOCKERS = {
     "a node's annotation": Mutation(
         blockers._node_blocker, '== "true"', '== "yes"',
-        m1(node_b={"annotations": HANDS_OFF}), "node_disruptable"),
+        mergeable(node_b={"annotations": HANDS_OFF}), "node_disruptable"),
     "a cordoned node stays": Mutation(
         blockers._node_blocker, "node.spec.unschedulable", "False",
-        m1(node_b={"unschedulable": True}), "node_in_service"),
+        mergeable(node_b={"unschedulable": True}), "node_in_service"),
     "a Capacity Reservation": Mutation(
         blockers._node_blocker, "cluster.in_reservation(node)", "False",
-        m1(node_b={"capacity_type": "reserved"}), "capacity_reservation"),
+        mergeable(node_b={"capacity_type": "reserved"}), "capacity_reservation"),
     "WhenEmpty": Mutation(
         blockers._node_blocker, "any(pod.reschedulable", "not any(pod.reschedulable",
-        [*m1(), default(policy={"consolidationPolicy": "WhenEmpty"})], "nodepool_consolidates"),
+        [*mergeable(), default(policy={"consolidationPolicy": "WhenEmpty"})], "nodepool_consolidates"),
     "a timed annotation": Mutation(
-        eviction._do_not_disrupt, "< protected_for", "> protected_for", m1(b=started(1)), "pods_disruptable"),
+        eviction._do_not_disrupt, "< protected_for", "> protected_for", mergeable(b=started(1)),
+        "pods_disruptable"),
     "a closed PodDisruptionBudget": Mutation(
-        blockers._blocked_by_budgets, "< 1", "< 0", [*m1(), pod_budget("p", 0)], "pod_disruption_budgets"),
+        blockers._blocked_by_budgets, "< 1", "< 0", [*mergeable(), pod_budget("p", 0)],
+        "pod_disruption_budgets"),
     "two PodDisruptionBudgets": Mutation(
         blockers._blocked_by_budgets, "> 1", "> 2",
-        [*m1(), pod_budget("p", 1), pod_budget("q", 1)], "pod_disruption_budgets"),
+        [*mergeable(), pod_budget("p", 1), pod_budget("q", 1)], "pod_disruption_budgets"),
     "a ready pod under AlwaysAllow": Mutation(
         blockers._exempt_as_unhealthy, " and pod.unready", "",
-        [*m1(), pod_budget("p", 0, unhealthyPodEvictionPolicy="AlwaysAllow")], "pod_disruption_budgets"),
+        [*mergeable(), pod_budget("p", 0, unhealthyPodEvictionPolicy="AlwaysAllow")],
+        "pod_disruption_budgets"),
     "an unready pod without AlwaysAllow": Mutation(
         blockers._exempt_as_unhealthy, '== "AlwaysAllow"', "",
-        [*m1(UNREADY, UNREADY), pod_budget("p", 0)], "pod_disruption_budgets"),
+        [*mergeable(UNREADY, UNREADY), pod_budget("p", 0)], "pod_disruption_budgets"),
     "a daemon that Karpenter evicts": Mutation(
         blockers._needs_eviction, " and pod.spec.tolerates((DISRUPTED,))", "",
-        [*m1(), pod("d", "A", app="d", owner="DaemonSet"), pod_budget("p", 0, "d")],
+        [*mergeable(), pod("d", "A", app="d", owner="DaemonSet"), pod_budget("p", 0, "d")],
         "pod_disruption_budgets"),
     "a pod with no owner": Mutation(
         eviction._why_not_recreated, "any(map(_recreates, owners))", "True",
-        m1(b={"owner": None}), "pods_are_recreated"),
+        mergeable(b={"owner": None}), "pods_are_recreated"),
     "an owner that is no controller": Mutation(
         eviction._recreates, "owner.controller and ", "",
-        changed(m1(), "b", "metadata", {"ownerReferences": [{"kind": "Widget", "name": "w"}]}),
+        changed(mergeable(), "b", "metadata", {"ownerReferences": [{"kind": "Widget", "name": "w"}]}),
         "pods_are_recreated"),
     "a pod that is not safe to evict": Mutation(
         eviction.objection_to_evicting, "in _ASKING_TO_STAY", "in ()",
-        m1(b={"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}),
+        mergeable(b={"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}}),
         "pods_do_not_ask_to_stay"),
     "affinity to namespaces by label": Mutation(
         blockers._unmodelled_constraint, "spec.affinity.pod_affinity.required", "()",
         spare_room({"affinity": {"podAffinity": {REQUIRED: [IN_TEAM_NAMESPACES]}}}),
         "constraints_are_modelled"),
     "work that would be lost unattended": Mutation(
-        eviction.Objection.bars, "unattended or ", "", m1(b={"restartPolicy": "Never"}),
+        eviction.Objection.bars, "unattended or ", "", mergeable(b={"restartPolicy": "Never"}),
         "no_work_is_lost_unattended", {"unattended": True}),
     "a group that would restart unattended": Mutation(
-        eviction.objection_to_restarting, "_sign_of_a_group(pod)", "None", m1(b={"owner": "RayCluster"}),
+        eviction.objection_to_restarting, "_sign_of_a_group(pod)", "None",
+        mergeable(b={"owner": "RayCluster"}),
         "no_work_is_lost_unattended", {"unattended": True}),
     "a volume that only one node can mount": Mutation(
         blockers._sharing_a_volume, "> 1", "> 2", sharing_a_volume("ReadWriteOnce"), "volumes_can_follow"),
     "consolidateAfter": Mutation(
         blockers.busy_until, "< wait", "> wait",
-        [*m1(b={"status": started(1)["status"]}), default(policy={"consolidateAfter": "1h"})],
+        [*mergeable(b={"status": started(1)["status"]}), default(policy={"consolidateAfter": "1h"})],
         "consolidate_after"),
     "EFA": Mutation(
         bounds._sharing_a_fabric, "> 1", "> 2",
@@ -347,14 +352,15 @@ BLOCKERS = {
         "original_is_not_shunned"),
     "another architecture": Mutation(
         bounds.BoundsFinder._find_later, "< rank", "> rank",
-        [*changed(m1(), "A", "metadata", {"labels": ON_ARM}), nodepool("gravity", types(C5A)), default()],
+        [*changed(mergeable(), "A", "metadata", {"labels": ON_ARM}), nodepool("gravity", types(C5A)),
+        default()],
         "architecture_is_proven"),
     "an RI that is about to end": Mutation(
-        ending.ends_soon, "< _LAST_HOUR", "> _LAST_HOUR", m1(), "ri_outlasts_the_hour",
+        ending.ends_soon, "< _LAST_HOUR", "> _LAST_HOUR", mergeable(), "ri_outlasts_the_hour",
         pools=[replace(free_slots(M6A), next_expiry=START + timedelta(minutes=20))]),
     "an overlay's markup": Mutation(
         Fleet._loses_by_markups, "bool(launch)", "False",
-        [*m1(), overlay("deal", types(C5A), priceAdjustment="-50%")], "saves_with_markups"),
+        [*mergeable(), overlay("deal", types(C5A), priceAdjustment="-50%")], "saves_with_markups"),
     "a volume's zone": Mutation(
         pod_groups._needs_of, "_has_zonal_volume(cluster, pod)", "False",
         spare_room({"volumes": CLAIM}, zone=B), "pod_stays_in_zone"),
@@ -386,24 +392,25 @@ SEARCH = {
         [*spare_room(mounts("v"), mounts("w")), *TWO_VOLUMES, csi_node("D", 1)], "node_volume_limits"),
     "a new node's attach limit": Mutation(
         Attachments._expected, "min(shown.values(), default=_NO_LIMIT)", "_NO_LIMIT",
-        [*m1(mounts("v"), mounts("w")), *TWO_VOLUMES, csi_node("A", 1)], "node_volume_limits"),
+        [*mergeable(mounts("v"), mounts("w")), *TWO_VOLUMES, csi_node("A", 1)], "node_volume_limits"),
     "Spot": Mutation(
         pod_groups._needs_of, "allow_spot or", "True or", spare_room(capacity_type="spot"), "allow_spot"),
     "a NodePool's limit": Mutation(
         limits.build_limits, "ceilings - ", "ceilings + ",
-        [*m1(), default(limits={"memory": "20Gi"})], "nodepool_limits"),
+        [*mergeable(), default(limits={"memory": "20Gi"})], "nodepool_limits"),
     "a budget's reason": Mutation(
         MoveBuilder._move, "UNDERUTILIZED if evictions else EMPTY", "EMPTY",
         budgeted({"nodes": "0", "reasons": ["Underutilized"]}), "disruption_budgets"),
     "the largest node": Mutation(
-        OptionFinder._small_enough, "not most or", "True or", m1(), "max_vcpus", {"max_vcpus": 2}),
+        OptionFinder._small_enough, "not most or", "True or", mergeable(), "max_vcpus", {"max_vcpus": 2}),
     "the most nodes": Mutation(
         build_problem, "settings=settings,\n        candidates", "settings=Settings(),\n        candidates",
-        m1(), "max_nodes", {"max_nodes": 1}),
+        mergeable(), "max_nodes", {"max_nodes": 1}),
     "the least saving": Mutation(
-        Fleet.worthwhile, "self._least_saving", "1", m1(), "min_saving", {"min_saving": 0.14}),
+        Fleet.worthwhile, "self._least_saving", "1", mergeable(), "min_saving", {"min_saving": 0.14}),
     "what a launch costs": Mutation(
-        MoveBuilder._tally_after, "[self._launched_as[node] for node in new]", "[]", m1(), "saving_is_true"),
+        MoveBuilder._tally_after, "[self._launched_as[node] for node in new]", "[]", mergeable(),
+        "saving_is_true"),
 }
 
 TOPOLOGY = {
@@ -441,26 +448,27 @@ TOPOLOGY = {
         "pod_topology_spread", {"max_nodes": 1}),
     "a spread's pods in the same move": Mutation(
         Drain._keeps_spread, "_visitors(moving, domains, domain)", "1",
-        m1(*[spreading(ZONE)] * 2, {"zone": B}), "pod_topology_spread"),
+        mergeable(*[spreading(ZONE)] * 2, {"zone": B}), "pod_topology_spread"),
     "pods that want each other, and leave together": Mutation(
         Drain._keeps_near, "[other.source, other.destination]", "[other.destination]",
-        m1(NEAR_WEB, NEAR_WEB), "inter_pod_affinity"),
+        mergeable(NEAR_WEB, NEAR_WEB), "inter_pod_affinity"),
     "a pod that could lead the others away from a volume": Mutation(
         TieFinder._own_rules, "len(reaches) == 1", "True",
-        [*m1(NEAR_WEB_BY_ZONE | mounts("v"), NEAR_WEB_BY_ZONE), *volume("v", {ZONE: A})],
+        [*mergeable(NEAR_WEB_BY_ZONE | mounts("v"), NEAR_WEB_BY_ZONE), *volume("v", {ZONE: A})],
         "inter_pod_affinity"),
     "affinity to a pod that leaves too": Mutation(
         Drain._settled, "self.staying &", "(self.staying | self.draining) &",
-        m1({"app": "cache", "affinity": pod_rule("podAffinity", ZONE)}), "inter_pod_affinity"),
+        mergeable({"app": "cache", "affinity": pod_rule("podAffinity", ZONE)}), "inter_pod_affinity"),
     "anti-affinity between pods that leave together": Mutation(
         Drain._keeps_apart, "_others(moving, route)", "[]",
-        m1({"affinity": pod_rule("podAntiAffinity", ZONE)}, {}, {"zone": B}), "inter_pod_anti_affinity"),
+        mergeable({"affinity": pod_rule("podAntiAffinity", ZONE)}, {}, {"zone": B}),
+        "inter_pod_anti_affinity"),
     "another pod's anti-affinity": Mutation(
         TieFinder._add_anti_affinity, "self._cluster.pods_in(selector)", "()",
         spare_room({}, SHUNS_WEB_BY_RACK, labels={"rack": "1"}), "existing_pods_anti_affinity"),
     "a label that a new node may gain": Mutation(
         Drain._clear_of, " & ~self.topology.may_gain(avoidance.key)[self.hosts]", "",
-        m1(SHUNS_WEB_BY_RACK, {}, {"labels": {"rack": "1"}}), "domain_is_known"),
+        mergeable(SHUNS_WEB_BY_RACK, {}, {"labels": {"rack": "1"}}), "domain_is_known"),
 }
 # fmt: on
 

@@ -33,7 +33,7 @@ def test_events_correct_the_count_with_no_sweep(world):
     assert world.pool().available == 2
 
 
-def test_e1_a_fresh_start_event_outranks_a_stopped_reading(world):
+def test_a_fresh_start_event_outranks_a_stopped_reading(world):
     instance = world.ec2.launch(G5, A, state="stopped")
     world.reserve(1)
     world.clock.advance(300)
@@ -46,7 +46,7 @@ def test_e1_a_fresh_start_event_outranks_a_stopped_reading(world):
     assert world.pool().available == 1
 
 
-def test_e2_repeated_and_late_events_change_nothing(world):
+def test_repeated_and_late_events_change_nothing(world):
     world.reserve(2)
     instance, launched, seen = world.ec2.launch(G5, A), world.clock(), []
     for state in ("running", "running", "terminated", "terminated", "pending"):

@@ -26,7 +26,7 @@ def started(world, ids):
     return [world.event(instance_id, "running") for instance_id in ids]
 
 
-def test_l10_one_event_in_a_fleet_of_20000_takes_one_call(world, calls):
+def test_one_event_in_a_fleet_of_20000_takes_one_call(world, calls):
     world.ec2.on_event = lambda event: None
     for _ in range(20_000):
         world.ec2.launch("t3.medium", B)
@@ -35,7 +35,7 @@ def test_l10_one_event_in_a_fleet_of_20000_takes_one_call(world, calls):
 
 
 @pytest.mark.parametrize("count", [1, 99])
-def test_l10_unknown_ids_cost_one_more_call_and_only_they_wait(world, calls, count):
+def test_unknown_ids_cost_one_more_call_and_only_they_wait(world, calls, count):
     events = started(world, [*unknown_ids(count), world.ec2.launch(G5, A)])
     assert batch(world, *events) == list(range(count))
     assert (world.pool().used, len(calls)) == (1, 2)

@@ -38,7 +38,7 @@ def unreadable(world):
 
 
 @pytest.mark.parametrize("field", NEEDED)
-def test_l8_an_ri_that_lacks_a_field_is_left_out_alone(world, cli, field):
+def test_an_ri_that_lacks_a_field_is_left_out_alone(world, cli, field):
     world.ec2.buy(G5, A, 2)
     odd = world.ec2.buy(G5, A, 3, **{field: None})
     assert available(world) == {(A, G5): 2}
@@ -50,14 +50,14 @@ def test_l8_an_ri_that_lacks_a_field_is_left_out_alone(world, cli, field):
     assert f"has no {field}" in cli.json("explain", odd, *world.exports())["summary"]
 
 
-def test_l8_ris_with_no_id_are_each_listed(world, cli):
+def test_ris_with_no_id_are_each_listed(world, cli):
     for _ in range(2):
         world.ec2.buy(G5, A, 1, ReservedInstancesId=None)
     report = cli.json("report", *world.exports())
     assert (report["pools"], len(reasons(report))) == ([], 2)
 
 
-def test_l8_an_ri_whose_type_could_not_be_a_key_is_left_out(world):
+def test_an_ri_whose_type_could_not_be_a_key_is_left_out(world):
     world.ec2.buy(G5, A, 2)
     odd = world.ec2.buy("g5/" * 1000, A, 1)
     assert (available(world), unreadable(world)) == ({(A, G5): 2}, [odd])
@@ -70,7 +70,7 @@ def test_an_odd_ri_that_would_not_count_anyway_raises_no_alarm(world):
 
 
 @pytest.mark.parametrize(("field", "value"), IMPOSSIBLE, ids=str)
-def test_y8_an_impossible_value_is_refused_in_a_file_and_left_out_live(world, cli, field, value):
+def test_an_impossible_value_is_refused_in_a_file_and_left_out_live(world, cli, field, value):
     world.ec2.buy(G5, A, 2)
     odd = world.ec2.buy(G5, A, 3, **{field: value})
     cli("report", *world.exports()).refused(f"ReservedInstances[1].{field}")
@@ -90,7 +90,7 @@ def test_y8_an_impossible_value_is_refused_in_a_file_and_left_out_live(world, cl
     ],
     ids=lambda fields: str(fields)[:30],
 )
-def test_y9_an_impossible_price_is_unknown_and_the_ri_still_counts(world, cli, fields):
+def test_an_impossible_price_is_unknown_and_the_ri_still_counts(world, cli, fields):
     world.ec2.buy(G5, A, 2)
     world.reserve(3, **fields)
     assert (world.pool().available, world.pool().idle_hourly_cost) == (5, None)
@@ -99,7 +99,7 @@ def test_y9_an_impossible_price_is_unknown_and_the_ri_still_counts(world, cli, f
 
 
 @pytest.mark.parametrize("fields", [{"Status": None}, {"ReservedInstancesIds": None}], ids=str)
-def test_l8_an_odd_modification_never_lets_source_and_target_both_count(world, cli, fields):
+def test_an_odd_modification_never_lets_source_and_target_both_count(world, cli, fields):
     month = timedelta(days=30)
     source = world.ec2.buy(G5, A, 4, Start=world.clock() - month, End=world.clock() + month)
     world.ec2.buy(G5, B, 1)

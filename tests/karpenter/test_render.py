@@ -54,7 +54,7 @@ def fill(world, name, count, **tags):
     return [world.ec2.launch(G5, A, tags=owned_by(name, **tags)) for _ in range(count)]
 
 
-def test_k1_the_cap_leaves_out_what_others_hold(world, run):
+def test_the_cap_leaves_out_what_others_hold(world, run):
     world.ec2.buy(G5, A, 3)
     name = name_of(run(original()))
     fill(world, name, 1)
@@ -64,7 +64,7 @@ def test_k1_the_cap_leaves_out_what_others_hold(world, run):
     assert caps(run(original())) == ["4"]
 
 
-def test_k2_k6_its_own_nodes_change_nothing(world, run):
+def test_its_own_nodes_change_nothing(world, run):
     world.ec2.buy(G5, A, 3)
     empty = run(original(), "--overlays")
     fill(world, name_of(empty), 3)
@@ -76,7 +76,7 @@ def test_k2_k6_its_own_nodes_change_nothing(world, run):
     assert caps(run(original())) == caps(empty) == ["12"]
 
 
-def test_k3_an_ended_ri_is_printed_at_0_until_its_nodes_are_gone(world, run):
+def test_an_ended_ri_is_printed_at_0_until_its_nodes_are_gone(world, run):
     world.clock.advance(-60)
     world.ec2.buy(G5, A, 2, term=timedelta(hours=1))
     before = run(original())
@@ -93,7 +93,7 @@ def test_k3_an_ended_ri_is_printed_at_0_until_its_nodes_are_gone(world, run):
     assert caps(run(original())) == []
 
 
-def test_k7_a_stale_ledger_holds_the_cap_at_its_own_nodes(world, cli, offline):
+def test_a_stale_ledger_holds_the_cap_at_its_own_nodes(world, cli, offline):
     world.clock.advance(-600)
     world.ec2.buy(G5, A, 3)
     name = name_of(offline(original()))

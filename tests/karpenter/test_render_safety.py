@@ -134,7 +134,7 @@ BAD_TERM = need("example.com/cuda", "Lt", "11.8")
         ([original("a", metadata=OPT_IN | {"annotations": {"zonal-ri/allow-accelerated": "ture"}})], True),
     ],
 )
-def test_y1_an_unreadable_object_affects_only_what_it_concerns(world, render, spoiled, held):
+def test_an_unreadable_object_affects_only_what_it_concerns(world, render, spoiled, held):
     world.ec2.buy(G5, A, 2)
     sound = {"a": original("a", node_class="of-a"), "b": original("b")}
     before = render(*sound.values())
@@ -150,13 +150,13 @@ def test_y1_an_unreadable_object_affects_only_what_it_concerns(world, render, sp
     assert templates[0] == templates[1]
 
 
-def test_y1_render_fails_rather_than_drop_an_unreadable_originals_nodepool(world, render):
+def test_render_fails_rather_than_drop_an_unreadable_originals_nodepool(world, render):
     world.ec2.buy(G5, A, 2)
     fill(world, name_of(render(original())), 1)
     render(original("gpu", BAD_TERM)).refused("cannot be rebuilt", "11.8", status=1)
 
 
-def test_y1_an_unreadable_nodeclaim_still_counts_as_a_node(world, render):
+def test_an_unreadable_nodeclaim_still_counts_as_a_node(world, render):
     ri = world.ec2.buy(G5, A, 3)
     name = name_of(render(original()))
     world.ec2.launch(G5, A, tags=owned_by(name))
@@ -165,7 +165,7 @@ def test_y1_an_unreadable_nodeclaim_still_counts_as_a_node(world, render):
     assert caps(render(original(), claims)) == ["8"]
 
 
-def test_y2_render_restores_a_lost_label_and_says_so(world, render):
+def test_render_restores_a_lost_label_and_says_so(world, render):
     world.ec2.buy(G5, A, 2)
     before = render(original())
     (nodepool,) = render(original()).json["items"]

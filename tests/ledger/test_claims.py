@@ -20,7 +20,7 @@ def counts(world):
     return pool.used, pool.claimed, pool.available
 
 
-def test_e4_two_schedulers_share_three_slots(world):
+def test_two_schedulers_share_three_slots(world):
     world.reserve(3)
     with ThreadPoolExecutor(2) as schedulers:
         asked = schedulers.map(lambda who: [world.ledger.claim(POOL, f"{who}{n}") for n in range(5)], "ab")
@@ -32,7 +32,7 @@ def test_e4_two_schedulers_share_three_slots(world):
     assert counts(world) == (3, 0, 0)
 
 
-def test_e5_a_throttled_launch_gives_its_slot_back(world):
+def test_a_throttled_launch_gives_its_slot_back(world):
     world.reserve(4)
     world.refuse("RequestLimitExceeded")
     ec2 = world.sandbox.client("ec2")

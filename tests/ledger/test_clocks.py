@@ -38,7 +38,7 @@ def about(time, expected):
 
 
 @pytest.mark.parametrize("skew", SKEWS)
-def test_l3_the_first_claim_of_a_skewed_scheduler_lasts_its_ttl(account, skewed, skew):
+def test_the_first_claim_of_a_skewed_scheduler_lasts_its_ttl(account, skewed, skew):
     claim = skewed(skew).claim(POOL, "skewed", TTL)
     assert about(claim.expires_at, account.clock() + TTL)
     account.clock.advance(88)
@@ -48,7 +48,7 @@ def test_l3_the_first_claim_of_a_skewed_scheduler_lasts_its_ttl(account, skewed,
 
 
 @pytest.mark.parametrize("skew", SKEWS)
-def test_l3_a_skewed_scheduler_leaves_an_open_claim_alone(account, skewed, skew):
+def test_a_skewed_scheduler_leaves_an_open_claim_alone(account, skewed, skew):
     claim = account.ledger.claim(POOL, "right", TTL)
     account.clock.advance(85)
     assert skewed(skew).claim(POOL, "skewed") is None
@@ -58,7 +58,7 @@ def test_l3_a_skewed_scheduler_leaves_an_open_claim_alone(account, skewed, skew)
 
 
 @pytest.mark.parametrize("skew", SKEWS)
-def test_l3_a_skewed_reader_knows_when_a_pool_goes_stale(account, skewed, skew):
+def test_a_skewed_reader_knows_when_a_pool_goes_stale(account, skewed, skew):
     account.clock.advance(295)
     snapshot = skewed(skew).snapshot()
     assert [pool.available for pool in snapshot.offerings] == [1, 1]
@@ -116,7 +116,7 @@ def test_a_slow_request_does_not_undo_a_correction(account, skewed, monkeypatch)
 
 
 @pytest.mark.parametrize("skew", SKEWS)
-def test_l3_a_mark_lasts_three_minutes_for_everyone(account, skewed, skew):
+def test_a_mark_lasts_three_minutes_for_everyone(account, skewed, skew):
     skewed(skew).mark_unavailable(G5, A, "spot")
     account.clock.advance(178)
     assert account.ledger.unavailable() == skewed(skew).unavailable() == {(G5, A, "spot")}
@@ -124,7 +124,7 @@ def test_l3_a_mark_lasts_three_minutes_for_everyone(account, skewed, skew):
     assert account.ledger.unavailable() == skewed(skew).unavailable() == set()
 
 
-def test_l3_the_correction_is_learnt_once_and_dropped_when_the_clock_is_put_right(account, skewed):
+def test_the_correction_is_learnt_once_and_dropped_when_the_clock_is_put_right(account, skewed):
     ledger = skewed(-360)
     ledger.offerings()
     account.backend.calls.clear()
@@ -134,12 +134,12 @@ def test_l3_the_correction_is_learnt_once_and_dropped_when_the_clock_is_put_righ
     assert ledger.claim(OTHER, "job", TTL).expires_at == account.clock() + TTL
 
 
-def test_l3_an_injected_clock_is_trusted(account):
+def test_an_injected_clock_is_trusted(account):
     slow = account.clock() - timedelta(minutes=6)
     assert account.scheduler(clock=lambda: slow).claim(POOL, "job", TTL).expires_at == slow + TTL
 
 
-def test_l3_over_http_with_the_commands_and_a_callers_client(world, cli, monkeypatch):
+def test_skew_is_corrected_over_http_for_the_commands_and_a_callers_client(world, cli, monkeypatch):
     account = Account(world).with_two_pools()
     monkeypatch.setenv("ZONAL_RI_TABLE", account.table)
     monkeypatch.setattr(clock, "system_time", lambda: datetime.now(UTC) - timedelta(minutes=6))
@@ -150,7 +150,7 @@ def test_l3_over_http_with_the_commands_and_a_callers_client(world, cli, monkeyp
 
 
 @pytest.mark.parametrize("ahead", [180, 3600, 10 * 365 * 86_400])
-def test_l4_a_sweep_that_ran_ahead_does_not_supersede_the_next(account, ahead):
+def test_a_sweep_that_ran_ahead_does_not_supersede_the_next(account, ahead):
     account.sweep(ahead=ahead)
     account.ec2.ris.change(account.ri, State="retired")
     swept = account.sweep(after=60)
@@ -165,7 +165,7 @@ def test_l4_a_sweep_that_ran_ahead_does_not_supersede_the_next(account, ahead):
     assert account.available() == {OTHER: 0}
 
 
-def test_l4_readings_are_set_back_even_if_a_recount_gets_in_first(account, monkeypatch):
+def test_readings_are_set_back_even_if_a_recount_gets_in_first(account, monkeypatch):
     account.ec2.launch(G5, A)
     account.sweep(ahead=3600)
     send, raced = account.backend.table.call, []
@@ -181,14 +181,14 @@ def test_l4_readings_are_set_back_even_if_a_recount_gets_in_first(account, monke
     assert max(Entry(*row).read_at for row in account.rows().values()) <= account.now()
 
 
-def test_l4_readers_do_not_wait_for_the_next_sweep(account):
+def test_readers_do_not_wait_for_the_next_sweep(account):
     account.sweep(ahead=3600)
     assert account.available() == {POOL: 0, OTHER: 0}
     assert account.ledger.claim(POOL, "job") is None
     assert not account.ledger.snapshot().complete
 
 
-def test_l4_a_sweep_that_ran_ahead_ends_no_open_claim(account):
+def test_a_sweep_that_ran_ahead_ends_no_open_claim(account):
     claim = account.ledger.claim(POOL, "job")
     account.sweep(ahead=3600)
     account.sweep(after=1)
@@ -198,7 +198,7 @@ def test_l4_a_sweep_that_ran_ahead_ends_no_open_claim(account):
     assert account.read(PUBLIC)["claims"] == {}
 
 
-def test_l4_readings_dated_ahead_do_not_outrank_true_ones(account):
+def test_readings_dated_ahead_do_not_outrank_true_ones(account):
     second = account.ec2.launch(G5, A)
     account.sweep(ahead=3600)
     account.ec2.stop(second)
@@ -209,7 +209,7 @@ def test_l4_readings_dated_ahead_do_not_outrank_true_ones(account):
     assert account.pool().used == 2
 
 
-def test_l4_a_clock_that_is_slightly_ahead_is_no_anomaly(account):
+def test_a_clock_that_is_slightly_ahead_is_no_anomaly(account):
     account.sweep(ahead=30)
     swept = account.sweep(after=1)
     assert (swept.logged, swept.summary["superseded"]) == ([], True)

@@ -60,7 +60,7 @@ def assert_a_sweep_removes(account, claim):
         True,
     ],
 )
-def test_l1_a_claim_with_an_impossible_expiry(account, expires_at):
+def test_a_sweep_removes_a_claim_with_an_impossible_expiry(account, expires_at):
     assert_a_sweep_removes(account, {"token": "t", "expires_at": expires_at})
 
 
@@ -72,11 +72,11 @@ def test_l1_a_claim_with_an_impossible_expiry(account, expires_at):
         *("t", 7, None, [], True),
     ],
 )
-def test_l2_a_claim_of_the_wrong_shape(account, claim):
+def test_a_sweep_removes_a_claim_of_the_wrong_shape(account, claim):
     assert_a_sweep_removes(account, claim)
 
 
-def test_l1_a_fractional_expiry_is_an_ordinary_claim(account):
+def test_a_fractional_expiry_is_an_ordinary_claim(account):
     account.edit(PUBLIC, claims={"python": {"token": "t", "expires_at": NOW + Decimal("1000.5")}})
     assert account.sweep(after=1).logged == []
     assert (account.available()[POOL], account.damage()) == (0, ())
@@ -84,7 +84,7 @@ def test_l1_a_fractional_expiry_is_an_ordinary_claim(account):
     assert account.ledger.claim(POOL, "job")
 
 
-def test_l2_many_malformed_claims_go_and_a_good_one_stays(account):
+def test_many_malformed_claims_go_and_a_good_one_stays(account):
     good = account.ledger.claim(POOL, "good")
     account.edit(PUBLIC, claims=account.read(PUBLIC)["claims"] | {f"odd.{n}": n for n in range(100)})
     assert len(account.sweep(after=1).logged) == 100
@@ -92,7 +92,7 @@ def test_l2_many_malformed_claims_go_and_a_good_one_stays(account):
     assert len(account.damage()) == 20
 
 
-def test_l2_a_claim_that_is_put_right_during_the_sweep_stays(account):
+def test_a_claim_that_is_put_right_during_the_sweep_stays(account):
     account.edit(PUBLIC, claims={"job": 7})
     account.api.before = lambda *_: account.edit(PUBLIC, claims={"job": {"token": "t", "expires_at": SOON}})
     assert account.sweep(after=1).logged == []
@@ -100,7 +100,7 @@ def test_l2_a_claim_that_is_put_right_during_the_sweep_stays(account):
 
 
 @pytest.mark.parametrize("claims", [GONE, None, [], "", 7])
-def test_l2_claims_that_are_not_a_map(account, claims):
+def test_claims_that_are_not_a_map_close_the_pool_until_a_sweep(account, claims):
     account.edit(PUBLIC, claims=claims)
     assert account.available() == {OTHER: 1}
     with pytest.raises(LedgerFormatError, match="claims"):
@@ -118,7 +118,7 @@ JUNK = [GONE, "junk", True, {}, [7], Decimal("-1.5"), -(10**40)]
 
 
 @pytest.mark.parametrize("name", ATTRIBUTES)
-def test_l5_any_attribute_can_be_junk(name):
+def test_any_attribute_can_be_junk(name):
     for junk in JUNK:
         account = Account().with_two_pools()
         account.sweep(after=100)
@@ -156,7 +156,7 @@ def test_l5_any_attribute_can_be_junk(name):
     ],
     ids=str,
 )
-def test_l5_a_plausible_edit_is_undone_and_claims_stay(account, edit):
+def test_a_plausible_edit_is_undone_and_claims_stay(account, edit):
     account.sweep(after=100)
     claim = account.ledger.claim(POOL, "job")
     before = account.read(PUBLIC)
@@ -171,21 +171,21 @@ def test_l5_a_plausible_edit_is_undone_and_claims_stay(account, edit):
 
 
 @pytest.mark.parametrize("edit", [{"used": 0}, {"free": 9}, {"valid_until": NOW + 48 * HOUR}], ids=str)
-def test_l5_an_item_that_contradicts_itself_grants_nothing(account, edit):
+def test_an_item_that_contradicts_itself_grants_nothing(account, edit):
     account.edit(PUBLIC, **edit)
     assert (account.pool().stale, account.pool().available) == (True, 0)
     assert account.ledger.claim(POOL, "job") is None
     assert account.read(PUBLIC)["claims"] == {}
 
 
-def test_l5_an_edited_version_does_not_let_an_event_free_a_claimed_slot(account):
+def test_an_edited_version_does_not_let_an_event_free_a_claimed_slot(account):
     claim = account.ledger.claim(POOL, "job")
     account.edit(PUBLIC, version=NOW + HOUR)
     account.notify(account.ec2.launch(G5, A, tags=claim.tags), "running")
     assert (account.pool().used, account.pool().claimed) == (2, 0)
 
 
-def test_l5_events_do_not_starve_a_repair(account):
+def test_events_do_not_starve_a_repair(account):
     account.edit(PUBLIC, observed_at=NOW + HOUR)
 
     def launch(action, params):
@@ -198,7 +198,7 @@ def test_l5_events_do_not_starve_a_repair(account):
 
 
 @pytest.mark.parametrize("name", ["format", "swept_at", "valid_until", "read_at", "same_since", "digest"])
-def test_l5_a_damaged_header(name):
+def test_a_damaged_header_is_rewritten(name):
     for junk in (GONE, None, Decimal("-1.5"), Decimal(NOW + 48 * HOUR) + Decimal(name == "format") / 2):
         account = Account().with_two_pools()
         account.edit(HEADER, **{name: junk})
@@ -210,7 +210,7 @@ def test_l5_a_damaged_header(name):
 
 
 @pytest.mark.parametrize("key", [HEADER, PUBLIC, EVIDENCE])
-def test_l5_a_deleted_item(account, key):
+def test_a_deleted_item_is_made_again(account, key):
     account.delete(key)
     account.sweep(after=1).said("/".join(key), "missing")
     assert_healthy(account)
@@ -225,7 +225,7 @@ def test_l5_a_deleted_item(account, key):
         {"format": GONE},
     ],
 )
-def test_l5_damaged_evidence_is_rebuilt(account, edit):
+def test_damaged_evidence_is_rebuilt(account, edit):
     account.edit(EVIDENCE, **edit)
     with pytest.raises(LedgerFormatError, match="evidence"):
         account.notify(account.instance, "running")
@@ -233,7 +233,7 @@ def test_l5_damaged_evidence_is_rebuilt(account, edit):
     assert_healthy(account)
 
 
-def test_l5_lost_evidence_does_not_free_a_slot_that_ec2_is_slow_to_show(account):
+def test_lost_evidence_does_not_free_a_slot_that_ec2_is_slow_to_show(account):
     account.delete(EVIDENCE)
     account.ec2.instances[account.instance] = None
     account.sweep(after=60).said(POOL, "until EC2 has caught up")
@@ -249,7 +249,7 @@ def lose_all_but_the_evidence(account):
 
 
 @pytest.mark.parametrize("edit", [{"version": None}, {"version": GONE}, {"entries": 7}, {"format": GONE}])
-def test_l5_damaged_evidence_of_a_pool_that_has_gone_is_deleted(account, edit):
+def test_damaged_evidence_of_a_pool_that_has_gone_is_deleted(account, edit):
     lose_all_but_the_evidence(account)
     account.edit(EVIDENCE, **edit)
     account.sweep(after=1).said(f"evidence/pool#{POOL}", "deleted")
@@ -257,14 +257,14 @@ def test_l5_damaged_evidence_of_a_pool_that_has_gone_is_deleted(account, edit):
     assert account.sweep(after=1).logged == []
 
 
-def test_l5_a_later_formats_evidence_of_a_pool_that_has_gone_is_reported_and_kept(account):
+def test_a_later_formats_evidence_of_a_pool_that_has_gone_is_reported_and_kept(account):
     lose_all_but_the_evidence(account)
     account.edit(EVIDENCE, format=2)
     account.sweep(after=1).said(f"evidence/pool#{POOL}", "left out")
     assert account.read(EVIDENCE)["format"] == 2
 
 
-def test_l5_a_damaged_pool_whose_ris_have_ended_is_retired(account):
+def test_a_damaged_pool_whose_ris_have_ended_is_retired(account):
     account.ec2.ris.change(account.ri, State="retired")
     account.edit(PUBLIC, zone=GONE)
     account.sweep(after=1).said(POOL, "rewritten")
@@ -280,7 +280,7 @@ def test_l5_a_damaged_pool_whose_ris_have_ended_is_retired(account):
         (("evidence", "junk"), None, True),
     ],
 )
-def test_l8_a_stray_item_is_left_out_and_left_alone(account, key, pool_id, complete):
+def test_a_stray_item_is_left_out_and_left_alone(account, key, pool_id, complete):
     account.edit(key, hello="world")
     stray = account.read(key)
     for _ in range(2):
@@ -294,7 +294,7 @@ def test_l8_a_stray_item_is_left_out_and_left_alone(account, key, pool_id, compl
     assert (account.sweep(after=60).metrics, account.damage()) == ([], ())
 
 
-def test_l8_a_copy_of_a_pool_under_another_key_is_not_a_second_pool(account):
+def test_a_copy_of_a_pool_under_another_key_is_not_a_second_pool(account):
     copy = {name: value for name, value in account.read(PUBLIC).items() if name not in ("pk", "sk")}
     account.edit(("ledger", "pool#copy"), **copy | {"reserved": 9, "free": 8})
     account.sweep(after=1).said("pool#copy", "disagree")
@@ -302,14 +302,14 @@ def test_l8_a_copy_of_a_pool_under_another_key_is_not_a_second_pool(account):
     assert [d.pool_id for d in account.damage()] == [POOL]
 
 
-def test_l8_other_partitions_and_later_kinds_of_item_are_ignored(account):
+def test_other_partitions_and_later_kinds_of_item_are_ignored(account):
     account.edit(("notes", "pool#junk"), hello="world")
     account.edit(("ledger", "history#2026-07"), format=1)
     assert (account.sweep(after=1).logged, account.damage()) == ([], ())
 
 
 @pytest.mark.parametrize("key", [HEADER, PUBLIC, EVIDENCE])
-def test_l8_an_item_of_a_later_format_is_never_rewritten(account, key):
+def test_an_item_of_a_later_format_is_never_rewritten(account, key):
     account.edit(key, format=2)
     later = account.read(key)
     account.sweep(after=300).said("/".join(key), "format 2")
@@ -321,7 +321,7 @@ def test_l8_an_item_of_a_later_format_is_never_rewritten(account, key):
 
 
 @pytest.mark.parametrize("expires_at", [GONE, "soon", SOON * 1000, None])
-def test_l8_a_damaged_mark_is_left_out_until_it_is_made_again(account, expires_at):
+def test_a_damaged_mark_is_left_out_until_it_is_made_again(account, expires_at):
     account.ledger.mark_unavailable(G5, A, "spot")
     account.ledger.mark_unavailable(G5, A, "on-demand")
     account.edit(MARK, expires_at=expires_at)
@@ -333,7 +333,7 @@ def test_l8_a_damaged_mark_is_left_out_until_it_is_made_again(account, expires_a
     assert [d.id for d in account.ledger.damaged_marks()] == ["unavailable/junk"]
 
 
-def test_l8_odd_records_from_ec2_are_reported_too(account):
+def test_odd_records_from_ec2_are_reported_too(account):
     odd = account.ec2.buy(G5, A, 3, End=None)
     account.sweep(after=1).said(odd, POOL, "End")
     assert [(d.id, d.pool_id) for d in account.damage()] == [(odd, POOL)]
@@ -343,7 +343,7 @@ def test_l8_odd_records_from_ec2_are_reported_too(account):
 
 
 @pytest.mark.parametrize("by", ["event", "sweep"])
-def test_l9_a_claim_ends_with_an_instance_that_was_never_counted(account, by):
+def test_a_claim_ends_with_an_instance_that_was_never_counted(account, by):
     claim = account.ledger.claim(POOL, "job")
     instance = account.ec2.launch(G5, A, tags=claim.tags)
     account.ec2.terminate(instance)
@@ -354,7 +354,7 @@ def test_l9_a_claim_ends_with_an_instance_that_was_never_counted(account, by):
     assert account.available() == HEALTHY
 
 
-def test_l9_in_a_pool_whose_item_is_unreadable(account):
+def test_a_claim_ends_with_its_instance_even_if_the_pools_item_is_unreadable(account):
     claim = account.ledger.claim(POOL, "job")
     account.ec2.terminate(account.ec2.launch(G5, A, tags=claim.tags))
     account.edit(PUBLIC, usage="oops")
@@ -385,7 +385,7 @@ def test_a_slow_sweep_does_not_take_a_later_sweeps_facts_for_damage(account):
     assert account.pool().reserved == 1
 
 
-def test_l9_a_tagged_instance_that_has_yet_to_start_keeps_its_claim(account):
+def test_a_tagged_instance_that_has_yet_to_start_keeps_its_claim(account):
     claim = account.ledger.claim(POOL, "job")
     instance = account.ec2.launch(G5, A, tags=claim.tags)
     account.ec2.stop(instance)

@@ -36,7 +36,7 @@ def test_one_sweep_makes_up_for_lost_events(world):
     assert world.pool().used == 2
 
 
-def test_e3_a_partial_listing_writes_nothing(world):
+def test_a_partial_listing_writes_nothing(world):
     for _ in range(4):
         world.ec2.launch(G5, A)
     world.reserve(4)

@@ -43,7 +43,7 @@ def launches(plan):
     return [(p["instance_type"], "RI" if p["pool_id"] else p["capacity_type"]) for p in plan["placements"]]
 
 
-def test_s1_slots_are_finite(world, plan):
+def test_slots_are_finite(world, plan):
     world.ec2.buy(G5, A, 3)
     world.ec2.launch(G5, A)
     result = plan([gpu_claim(f"c{n}") for n in range(5)])
@@ -55,7 +55,7 @@ def test_s1_slots_are_finite(world, plan):
     )
 
 
-def test_s2_a_flexible_request_leaves_the_slot_that_a_picky_one_needs(world, plan):
+def test_a_flexible_request_leaves_the_slot_that_a_picky_one_needs(world, plan):
     world.ec2.buy(G5, A, 1)
     world.ec2.buy(G6, A, 1)
     for picky, other in ((G6, G5), (G5, G6)):
@@ -63,7 +63,7 @@ def test_s2_a_flexible_request_leaves_the_slot_that_a_picky_one_needs(world, pla
         assert (launches(result), result["hourly_cost"]) == ([(other, "RI"), (picky, "RI")], 0)
 
 
-def test_s3_a_fractional_gpu_is_no_gpu_unless_an_overlay_says_so(world, plan, why):
+def test_a_fractional_gpu_is_no_gpu_unless_an_overlay_says_so(world, plan, why):
     world.ec2.buy("g6f.2xlarge", A, 1)
     claim = node_claim("c", ON_DEMAND, requests={GPU: "1"})
     assert launches(plan(claim)) == [(G4, "on-demand")]
@@ -73,7 +73,7 @@ def test_s3_a_fractional_gpu_is_no_gpu_unless_an_overlay_says_so(world, plan, wh
     ]
 
 
-def test_s4_a_spot_only_request_cannot_use_an_ri(world, plan):
+def test_a_spot_only_request_cannot_use_an_ri(world, plan):
     world.ec2.buy(G5, A, 1)
     prices = catalog(spot=[(G5, A, 0.4)])
     result = plan(node_claim("c", capacity("spot"), types(G5)), prices=prices)
@@ -82,7 +82,7 @@ def test_s4_a_spot_only_request_cannot_use_an_ri(world, plan):
     assert launches(plan(both, prices=prices)) == [(G5, "RI"), (G5, "spot")]
 
 
-def test_s5_plain_work_stays_off_accelerated_and_metal_types(world, plan):
+def test_plain_work_stays_off_accelerated_and_metal_types(world, plan):
     world.ec2.buy("p5.48xlarge", A, 1)
     world.ec2.buy("c5.metal", A, 1)
     assert launches(plan(node_claim("c"))) == [("t3.small", "on-demand")]

@@ -95,7 +95,7 @@ def test_only_the_pool_series_name_the_account_and_the_region(world, cli, monkey
     assert places == {(True, "210987654321", "us-east-1"), (False, None, None)}
 
 
-def test_k4_availability_ignores_subnets(world, cli):
+def test_availability_ignores_subnets(world, cli):
     world.sweep()
     given = [
         nodepool("p", node_class="a"),
@@ -109,7 +109,7 @@ def test_k4_availability_ignores_subnets(world, cli):
     assert len(series(first, "offering_available")) == len(PRICES) * 4
 
 
-def test_k5_a_scoped_overlay_shows_only_under_its_nodepool(world, cli):
+def test_a_scoped_overlay_shows_only_under_its_nodepool(world, cli):
     world.sweep()
     given = [
         nodepool("p", types("c4.large", G5)),
@@ -159,7 +159,7 @@ def test_the_dashboard_and_alerts_use_metrics_that_exist(world, cli):
     assert used <= served
 
 
-def test_y9_a_name_cannot_drive_the_terminal(world, cli):
+def test_a_name_cannot_drive_the_terminal(world, cli):
     world.reserve(1)
     name = "p\x1b[2J"
     result = cli(*ONCE, catalog(), nodepool(name), overlay("o", need(NODEPOOL, "In", name), price="1"))

@@ -73,7 +73,7 @@ def test_it_is_not_ready_until_it_can_read_the_cluster_and_then_follows_the_ledg
         assert sync.process.wait(30) == 0
 
 
-def test_y5_one_of_two_replicas_leads_and_the_other_takes_over_when_it_is_killed(kube, world, start):
+def test_one_of_two_replicas_leads_and_the_other_takes_over_when_it_is_killed(kube, world, start):
     kube.apply(original())
     world.reserve(3)
     with start("--overlays") as first:
@@ -113,7 +113,7 @@ def test_a_leader_that_cannot_renew_stops_before_another_can_start(kube):
     assert (first.held, second.held) == (True, False)
 
 
-def test_y1_y2_odd_objects_and_a_lost_label_are_reported_and_spoil_only_themselves(kube, world, start):
+def test_odd_objects_and_a_lost_label_are_reported_and_spoil_only_themselves(kube, world, start):
     kube.apply(original("a"), original("b"), original("c"))
     world.reserve(3)
     with start() as sync:
@@ -133,7 +133,7 @@ def test_y1_y2_odd_objects_and_a_lost_label_are_reported_and_spoil_only_themselv
         eventually(lambda: state(kube) == (["8"] * 3, 0) and not sync.samples("sync_conflict"))
 
 
-def test_y3_a_failed_read_writes_nothing_while_the_last_count_is_valid(kube, world, one_pass):
+def test_a_failed_read_writes_nothing_while_the_last_count_is_valid(kube, world, one_pass):
     def outage():
         raise UnavailableError("timed out")
 
@@ -147,7 +147,7 @@ def test_y3_a_failed_read_writes_nothing_while_the_last_count_is_valid(kube, wor
     assert [change.cpu for change in one_pass(outage).changes] == ["0"]
 
 
-def test_y4_a_renewed_token_file_is_read_again(kube, tmp_path):
+def test_a_renewed_token_file_is_read_again(kube, tmp_path):
     token = tmp_path / "token"
     token.write_text("expired\n")
     client = Kube(kube.kubeconfig("renewed", token))
@@ -156,7 +156,7 @@ def test_y4_a_renewed_token_file_is_read_again(kube, tmp_path):
     assert [nodepool["metadata"]["name"] for nodepool in client.list("NodePool")] == ["gpu"]
 
 
-def test_y6_a_quiet_pass_lists_nothing_even_while_nodepools_retire(kube, world, start):
+def test_a_quiet_pass_lists_nothing_even_while_nodepools_retire(kube, world, start):
     kube.apply(original())
     world.reserve(1)
     with start("--wait=0s") as sync:
@@ -172,7 +172,7 @@ def test_y6_a_quiet_pass_lists_nothing_even_while_nodepools_retire(kube, world, 
         assert "error" not in sync.log
 
 
-def test_y6_a_stop_ends_a_pass_between_two_writes(kube, world, cli):
+def test_a_stop_ends_a_pass_between_two_writes(kube, world, cli):
     kube.apply(*(original(name) for name in "abc"))
     world.reserve(1)
     answers = iter([True, False, False])

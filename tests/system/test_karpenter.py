@@ -114,7 +114,7 @@ def test_an_ris_whole_life(kube, world, sync):
     assert versions(kube) == theirs
 
 
-def test_k7_doubt_holds_the_cap_at_the_nodes_that_are_staying(kube, world, sync):
+def test_doubt_holds_the_cap_at_the_nodes_that_are_staying(kube, world, sync):
     kube.apply(original())
     ri = world.reserve(4)
     sync()

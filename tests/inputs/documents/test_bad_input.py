@@ -36,7 +36,7 @@ def in_namespace(namespace, document):
     return changed(document, "metadata.namespace", namespace)
 
 
-def test_y7_node_claims_of_one_name_in_different_namespaces_are_duplicates(world, cli):
+def test_node_claims_of_one_name_in_different_namespaces_are_duplicates(world, cli):
     world.reserve(5)
     claims = [in_namespace(f"team-{n}", gpu_claim("job")) for n in range(5)]
     cli("place", catalog(), claims, "--claim", "--table", TABLE).refused("NodeClaim job", "duplicates")
@@ -48,22 +48,22 @@ def test_y7_node_claims_of_one_name_in_different_namespaces_are_duplicates(world
     [nodepool("x"), node_class("x"), overlay("x", price="1"), node("x", C5A)],
     ids=lambda d: d["kind"],
 )
-def test_y7_no_cluster_scoped_kind_has_a_namespace(cli, document):
+def test_no_cluster_scoped_kind_has_a_namespace(cli, document):
     given = [in_namespace("a", document), in_namespace("b", document), node("n", C5A), pod("p", "n")]
     cli("consolidate", catalog(), given).refused(f"{document['kind']} x", "duplicates")
 
 
-def test_y7_pods_of_one_name_in_different_namespaces_are_different_pods(cli):
+def test_pods_of_one_name_in_different_namespaces_are_different_pods(cli):
     pods = [in_namespace(name, pod("p", "n")) for name in "ab"]
     plan = cli.json("consolidate", catalog(), [node("n", C5A), nodepool("default"), *pods])
     assert list(plan["moves"][0]["pods"]) == ["a/p", "b/p"]
 
 
-def test_y7_an_object_that_is_in_two_exports_counts_once(cli):
+def test_an_object_that_is_in_two_exports_counts_once(cli):
     assert len(cli.json("place", catalog(), gpu_claim("job"), gpu_claim("job"))["placements"]) == 1
 
 
-def test_y7_two_names_never_share_a_claim_id(world, cli):
+def test_two_names_never_share_a_claim_id(world, cli):
     world.reserve(3)
     long = "x" * 100
     its_hash = hashlib.sha256(long.encode()).hexdigest()[:63]
@@ -103,27 +103,27 @@ BAD_TEXT = {
 
 
 @pytest.mark.parametrize("case", BAD_TEXT)
-def test_y8_text_past_a_limit_gets_one_line(cli, case):
+def test_text_past_a_limit_gets_one_line(cli, case):
     text, cause = BAD_TEXT[case]
     cli("place", "-f", cli.save(text.encode(), "bad.yaml")).refused("bad.yaml", cause)
 
 
 @pytest.mark.parametrize("start", ["", "a: "])
-def test_y8_the_stated_depth_is_read_and_one_more_is_not(cli, start):
+def test_the_stated_depth_is_read_and_one_more_is_not(cli, start):
     levels = limits.MAX_DEPTH - bool(start)
     assert files.read(str(cli.save(f"{start}{nested(levels)}".encode())))
     with pytest.raises(InputError, match="levels"):
         files.read(str(cli.save(f"{start}{nested(levels + 1)}".encode())))
 
 
-def test_y8_a_program_s_own_list_may_not_hold_itself():
+def test_a_program_s_own_list_may_not_hold_itself():
     endless = []
     endless += [endless, endless]
     with pytest.raises(InputError, match="levels"):
         Manifests.parse(endless)
 
 
-def test_y8_a_long_value_does_not_make_a_long_error(cli):
+def test_a_long_value_does_not_make_a_long_error(cli):
     result = cli("place", catalog(), node_claim("c", requests={"x" * 100_000: "lots"}))
     result.refused("NodeClaim c", "not a Kubernetes quantity")
     assert len(result.err) < 2000
@@ -148,7 +148,7 @@ def test_y8_a_long_value_does_not_make_a_long_error(cli):
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_y8_an_absurd_time_or_quantity_is_refused_by_its_field(cli, document, path, value):
+def test_an_absurd_time_or_quantity_is_refused_by_its_field(cli, document, path, value):
     cluster = [node("n", C5A), pod("other", "n")]
     cli("consolidate", catalog(), cluster, changed(document, path, value)).refused(path.rpartition(".")[2])
 
@@ -174,19 +174,19 @@ def test_y8_an_absurd_time_or_quantity_is_refused_by_its_field(cli, document, pa
     ],
     ids=lambda document: list(document["spec"])[-1],
 )
-def test_y8_nan_and_infinity_are_refused_wherever_they_are_read_or_copied(cli, document, write, spelling):
+def test_nan_and_infinity_are_refused_wherever_they_are_read_or_copied(cli, document, write, spelling):
     path = cli.save(write(document).replace("0.125", spelling).encode(), "bad.yaml")
     cli("place", catalog(), "-f", path).refused("bad.yaml", document["kind"], "spec")
 
 
-def test_y8_a_huge_move_size_means_any_size(cli):
+def test_a_huge_move_size_means_any_size(cli):
     cluster = [node("n", C5A), pod("p", "n"), nodepool("default")]
     assert cli.json("consolidate", catalog(), cluster, "--max-nodes", 10**400)["moves"]
 
 
 @pytest.mark.parametrize("price", [1e308, 1e7, 1e-9])
 @pytest.mark.parametrize("market", ["on-demand", "spot"])
-def test_y9_an_absurd_price_is_unknown_and_spoils_only_its_type(cli, price, market):
+def test_an_absurd_price_is_unknown_and_spoils_only_its_type(cli, price, market):
     prices = catalog({G5: price, C5A: 0.154}, spot=[(G5, A, price)])
     placed = cli.json("place", prices, [node_claim(name, types(name)) for name in (G5, C5A)])
     assert [p["hourly_cost"] for p in placed["placements"]] == [None, 0.154]
@@ -196,19 +196,19 @@ def test_y9_an_absurd_price_is_unknown_and_spoils_only_its_type(cli, price, mark
     assert (plan["hourly_cost_before"], plan["moves"]) == (None, [])
 
 
-def test_y9_a_negative_price_is_refused(cli):
+def test_a_negative_price_is_refused(cli):
     cli("place", catalog({G5: -1}), gpu_claim("c")).refused("PriceList", "greater than or equal to 0")
     cli("place", catalog(), gpu_claim("c"), overlay("o", price="-1")).refused("NodeOverlay o", "price")
     cli("place", catalog(), gpu_claim("c"), overlay("o", price=1e308)).refused("NodeOverlay o", "price")
 
 
 @pytest.mark.parametrize("adjustment", ["-500%", "-999", f"+{'9' * 18}%"])
-def test_y9_no_overlay_changes_a_cost(cli, adjustment):
+def test_no_overlay_changes_a_cost(cli, adjustment):
     placed = cli.json("place", catalog(), gpu_claim("c", G5), overlay("o", priceAdjustment=adjustment))
     assert placed["hourly_cost"] == 1.006
 
 
-def test_y9_json_has_null_for_a_number_that_is_not_finite(capsys):
+def test_json_has_null_for_a_number_that_is_not_finite(capsys):
     print_json({"costs": [float("inf"), float("nan"), 1.5], "name": "NaN"})
     assert json.loads(capsys.readouterr().out) == {"costs": [None, None, 1.5], "name": "NaN"}
 
@@ -224,13 +224,13 @@ def test_y9_json_has_null_for_a_number_that_is_not_finite(capsys):
     ],
     ids=lambda command: command[0],
 )
-def test_y9_names_stay_text(cli, command):
+def test_names_stay_text(cli, command):
     result = cli(*command, catalog())
     assert "\x1b" not in result.out + result.err
     assert "a\\x1b[2J[red]" in result.out + result.err
 
 
-def test_y11_yaml_takes_memory_in_proportion_to_its_size(cli):
+def test_yaml_takes_memory_in_proportion_to_its_size(cli):
     """150 MB must fit in 2 GB, beside the objects that are made from it."""
     pods = [pod(f"web-{n}", f"node-{n}") for n in range(1000)]
     path = cli.save(yaml.dump({"kind": "List", "items": pods}, Dumper=yaml.CSafeDumper).encode())
@@ -244,14 +244,14 @@ def test_y11_yaml_takes_memory_in_proportion_to_its_size(cli):
     assert peak < 12 * path.stat().st_size
 
 
-def test_y11_yaml_past_its_limit_is_refused_unread_with_the_advice_to_use_json(cli):
+def test_yaml_past_its_limit_is_refused_unread_with_the_advice_to_use_json(cli):
     path = cli.save(b"apiVersion: v1\n", "cluster.yaml")
     with path.open("ab") as sparse:
         sparse.truncate(limits.MAX_YAML_BYTES + 1)
     cli("consolidate", "-f", path).refused("cluster.yaml", "256 MiB", "-o json")
 
 
-def test_y11_the_limit_for_yaml_holds_on_a_pipe_and_not_for_json(cli, monkeypatch):
+def test_the_limit_for_yaml_holds_on_a_pipe_and_not_for_json(cli, monkeypatch):
     monkeypatch.setattr(limits, "MAX_YAML_BYTES", 2**20)
     padding = b" " * 2**21
     assert files.read(str(cli.save(b"{}" + padding))) == [{}]
