@@ -8,7 +8,7 @@ from benchmarks import clusters, organizations, placement
 from benchmarks.market import NOW, catalog
 from benchmarks.organizations import HOME
 from zonal_ri.accounting.claims import DEFAULT_TTL
-from zonal_ri.accounting.commitments import Commitments
+from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.consolidation import Cluster, Settings
 from zonal_ri.consolidation.planner import make_plan
 from zonal_ri.ledger.supply import require_supply
@@ -89,7 +89,7 @@ def _place(count):
     began = time.perf_counter()
     ours = planned(Commitments(around, HOME))
     seconds = time.perf_counter() - began
-    at_list = planned(None)
+    at_list = planned(NOT_GIVEN)
     before = organizations.bill(around, [])
     assert abs(billed(ours) - before - ours.hourly_cost) < 0.001
     return _row("place", count, seconds, before, billed(ours), billed(at_list), before + at_list.hourly_cost)
@@ -123,7 +123,7 @@ def _consolidate(profile, size, seconds):
     began = time.perf_counter()
     ours = planned(commitments)
     took = parsing + time.perf_counter() - began
-    at_list = planned(None)
+    at_list = planned(NOT_GIVEN)
     before = organizations.bill(around, fleet.values())
     assert abs(before - billed(ours) - ours.hourly_saving) < 0.001
     claimed = before - at_list.hourly_saving

@@ -10,6 +10,7 @@ from tests.objects import ON_DEMAND, need, nodepool
 from tests.standin.scenes import cluster_with, general, gpu, syncing
 from tests.world import G5, A
 from zonal_ri import Ledger
+from zonal_ri.accounting.commitments import NOT_GIVEN
 from zonal_ri.consolidation import Settings
 from zonal_ri.errors import KubernetesError
 from zonal_ri.inputs.documents.exports import Exports
@@ -60,7 +61,7 @@ def apply(
     approve=lambda plan: True,
     sync=None,
     ledger=None,
-    commitments=lambda: None,
+    commitments=lambda: NOT_GIVEN,
     settings=None,
     **session,
 ):

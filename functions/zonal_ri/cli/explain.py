@@ -59,14 +59,10 @@ def explain(
     inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
     node_claims = {claim.name: claim for claim in inputs.manifests.node_claims}
     if claim := node_claims.get(subject):
-        priced_by = inputs.commitments
+        supply = read_supply(inputs.pools(), inputs.commitments)
+        fences = Fences(only_pools, min_fill)
         batch = Batch(
-            inputs.manifests,
-            inputs.catalog(),
-            read_supply(inputs.pools()),
-            allow_accelerated=allow_accelerated,
-            commitments=priced_by,
-            fences=Fences(only_pools, min_fill),
+            inputs.manifests, inputs.catalog(), supply, allow_accelerated=allow_accelerated, fences=fences
         )
         decision = batch.decide()
         explanation = batch.explain(claim, decision)

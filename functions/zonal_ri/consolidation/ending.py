@@ -21,11 +21,9 @@ def ends_soon(end: datetime | None, now: datetime) -> bool:
 class Ending:
     """The instances that a Zonal RI, a regional RI or an EC2 Instance plan in its last hour could pay for."""
 
-    def __init__(self, pools: Iterable[Offering], commitments: Commitments | None, now: datetime) -> None:
+    def __init__(self, pools: Iterable[Offering], commitments: Commitments, now: datetime) -> None:
         self._pools = {BilledAs.in_pool(pool) for pool in pools if ends_soon(pool.next_expiry, now)}
         self._families: set[tuple[str | None, str | None]] = set()  # each with its Region
-        if commitments is None:
-            return
         organization = commitments.organization
         for account in organization.accounts:
             for ri in account.ris:

@@ -51,7 +51,7 @@ def consolidate(
     Without `commitments`, from `read_commitments`, all but the pools' slots is at list price.
     """
     now = now or datetime.now(UTC)
-    supply = replace(require_supply(pools), commitments=commitments)
+    supply = require_supply(pools, commitments or NOT_GIVEN)
     return make_plan(cluster, catalog, supply, settings or Settings(), now, stopwatch)
 
 
@@ -103,7 +103,7 @@ def make_plan(
         warnings=tuple(launches.warnings),
         hourly_saving_if_compute_plans_are_full=_saving_if_plans_are_full(before, after),
         held_back=tuple(_held_back(problem, supply, after)),
-        not_seen=(supply.commitments or NOT_GIVEN).not_seen,
+        not_seen=supply.commitments.not_seen,
         hourly_saving_waiting=_saving_given_up(problem, after, stopwatch, within_budgets=within_budgets),
     )
 

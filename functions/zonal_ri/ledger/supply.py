@@ -15,7 +15,7 @@ class Supply:
     unavailable: frozenset[tuple[str, str, str]] = frozenset()
     warnings: tuple[str, ...] = ()
     reached: bool = True
-    commitments: Commitments | None = NOT_GIVEN
+    commitments: Commitments = NOT_GIVEN
 
     @property
     def damage_warnings(self) -> list[str]:

@@ -17,7 +17,7 @@ from functools import cache, cached_property
 from math import isclose
 from typing import NamedTuple, Self
 
-from zonal_ri.accounting.commitments import Commitments
+from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.pricing.auto_mode import fee_for
@@ -53,7 +53,7 @@ class Bill:
         catalog: Catalog,
         pools: Iterable[Offering] = (),
         fleet: Iterable[BilledAs] = (),
-        commitments: Commitments | None = None,
+        commitments: Commitments = NOT_GIVEN,
     ) -> Self:
         """`fleet` is the instances that the caller may remove. The pools' counts include them.
 

@@ -48,13 +48,13 @@ class Outside:
     @classmethod
     def of(
         cls,
-        commitments: Commitments | None,
+        commitments: Commitments,
         catalog: Catalog,
         pools: Sequence[Offering],
         instances: Counter[BilledAs],
     ) -> Self:
         """Raises UnknownBillError if an account that shares discounts with the fleet's was not read."""
-        if commitments is None or not commitments.reach_beyond_the_pools:
+        if not commitments.reach_beyond_the_pools:
             return cls(catalog=catalog)
         fleet = Counter({item: n for each, n in instances.items() if (item := _priced_item(catalog, each))})
         organization = commitments.organization

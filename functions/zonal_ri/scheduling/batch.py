@@ -5,7 +5,6 @@ from dataclasses import replace
 from datetime import timedelta
 from typing import NamedTuple
 
-from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.explain import Detail, Explanation, Omission
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.pools import RESERVED, SPOT
@@ -48,17 +47,16 @@ class Batch:
         supply: Supply,
         *,
         allow_accelerated: bool,
-        commitments: Commitments | None = None,
         fences: Fences = NO_FENCES,
     ) -> None:
         self.pools = _smallest_first(supply.snapshot.offerings, catalog)
         self._launches = LaunchModel(catalog, manifests, self.pools)
         self._launches.warn(*supply.warnings, *supply.damage_warnings)
         self._open_claims = supply.snapshot.claims
-        self._commitments = commitments or NOT_GIVEN
+        self._commitments = supply.commitments
         self._bill_is_known = True
         try:
-            self._bill = Bill.of(catalog, self.pools, (), commitments)
+            self._bill = Bill.of(catalog, self.pools, (), supply.commitments)
         except UnknownBillError as error:
             self._launches.warn(f"{error}; so only Zonal RIs guide the launches, and their cost is unknown")
             self._bill = Bill.of(catalog, self.pools)

@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from zonal_ri.accounting.claims import DEFAULT_TTL, check_ttl
-from zonal_ri.accounting.commitments import Commitments
+from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import InputError, ZonalRiError
@@ -43,7 +43,7 @@ def place(
         claim=claim,
         ttl=ttl,
         allow_accelerated=allow_accelerated,
-        commitments=commitments,
+        commitments=commitments or NOT_GIVEN,
         fences=fences,
     ) as plan:
         return plan
@@ -58,22 +58,15 @@ def placing(
     claim: bool,
     ttl: timedelta,
     allow_accelerated: bool,
-    commitments: Commitments | None = None,
+    commitments: Commitments = NOT_GIVEN,
     fences: Fences = NO_FENCES,
 ) -> Iterator[Plan]:
     """`place`, as a block. If it fails or is interrupted, the claims that it took are released."""
     check_ttl(ttl)
     if claim and not isinstance(pools, Ledger):
         raise InputError("claims need a ledger, and these pools do not come from one")
-    supply = read_supply(pools)
-    batch = Batch(
-        manifests,
-        catalog,
-        supply,
-        allow_accelerated=allow_accelerated,
-        commitments=commitments,
-        fences=fences,
-    )
+    supply = read_supply(pools, commitments)
+    batch = Batch(manifests, catalog, supply, allow_accelerated=allow_accelerated, fences=fences)
     decision = batch.decide()
     if not (claim and isinstance(pools, Ledger)):
         yield batch.plan(decision)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 
-from zonal_ri.accounting.commitments import Commitments
+from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.consolidation.checker import eviction, fences, karpenter, policies, scheduler, topology
 from zonal_ri.consolidation.checker.daemons import DaemonSets
@@ -34,7 +34,7 @@ class Checker:
         pools: Sequence[Offering],
         settings: Settings,
         now: datetime,
-        commitments: Commitments | None = None,
+        commitments: Commitments = NOT_GIVEN,
     ) -> None:
         self._cluster = cluster
         self._launches = launches

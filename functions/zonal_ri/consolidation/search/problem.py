@@ -93,7 +93,7 @@ def build_problem(
     blockers = find_blockers(cluster, now, unattended=settings.unattended)
     left_alone = _left_alone(cluster, {**(staying or {}), **blockers.nodes}, bill, supply)
     if not for_karpenter:
-        empty = supply.commitments.empty_reservation_slots if supply.commitments else {}
+        empty = supply.commitments.empty_reservation_slots
         movable = [node for node in nodes if node.nodepool and node.name not in left_alone]
         left_alone |= left_to_karpenter(cluster, launches, movable, bill, empty)
     headroom = find_headroom(cluster, left_alone)
@@ -156,7 +156,7 @@ def build_problem(
         balance=Balance(cluster, bill),
         bill=bill,
         tariff=Tariff.of(bill, hosts.billed_as, for_sale),
-        doubts=supply.commitments.doubts if supply.commitments and settings.unattended else (),
+        doubts=supply.commitments.doubts if settings.unattended else (),
         markups=list(map(to_micros, markups)),
         difficulty=_difficulty(groups, hosts),
     )
@@ -194,7 +194,7 @@ def _why_saving_is_unknown(cluster: Cluster, node: Node, bill: Bill, supply: Sup
     if node.capacity_type != ON_DEMAND:
         return None
     key = cluster.billing(node)
-    platform = supply.commitments and supply.commitments.platform_of(node.instance_id)
+    platform = supply.commitments.platform_of(node.instance_id)
     if platform and platform != key.platform:
         return f"EC2 bills it as {platform}: say so with {PLATFORM_ANNOTATION} on its node class"
     if bill.warnings and (
@@ -203,7 +203,7 @@ def _why_saving_is_unknown(cluster: Cluster, node: Node, bill: Bill, supply: Sup
         return f"what it costs is unknown: {doubt}"
     if any(damage.pool_id == key.id for damage in supply.snapshot.damage):
         return "an RI may pay for it, and the ledger's record of its pool is damaged"
-    if supply.commitments and supply.commitments.may_be_in_capacity_reservation(node.instance_id, key):
+    if supply.commitments.may_be_in_capacity_reservation(node.instance_id, key):
         return "it may be in a Capacity Reservation, which costs the same when it is empty"
     return None
 

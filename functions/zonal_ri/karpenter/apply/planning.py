@@ -72,7 +72,7 @@ def rechecked(move: Move, planned_on: View, nodes: Mapping[str, str], view: View
     if saving < move.hourly_saving - _ROUNDING:
         raise ChangedError(f"the move would now save ${saving:.4f} an hour, not ${move.hourly_saving:.4f}")
 
-    doubts = view.supply.commitments.doubts if view.supply.commitments and settings.unattended else ()
+    doubts = view.supply.commitments.doubts if settings.unattended else ()
     new_nodes = [*launched, *(shape_of(new, view).billed_as for new in to_launch)]
     if may_raise(view.bill.after(remove=launched), doubts, new_nodes, view.billed_as(move.remove)):
         raise ChangedError(f"the move could now raise the bill, as {in_words(doubts)[0]}")

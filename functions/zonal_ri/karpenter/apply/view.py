@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 
-from zonal_ri.accounting.commitments import Commitments
+from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
 from zonal_ri.catalog.catalog import Catalog
@@ -90,11 +90,11 @@ class Viewer:
         catalog: Catalog,
         pools: Ledger | Iterable[Offering],
         files: Exports,
-        read_commitments: Callable[[], Commitments | None] = lambda: None,
+        read_commitments: Callable[[], Commitments],
     ) -> None:
         """If the commitments come from files, `read_commitments` returns the same object each time."""
         self._read_commitments = read_commitments
-        self._commitments: Commitments | None = None
+        self._commitments = NOT_GIVEN
         self._next_read: datetime | None = None
         self._fleet_when_read: list[PoolKey] = []
         self._session = session
@@ -128,7 +128,7 @@ class Viewer:
             view, supply=replace(supply, snapshot=snapshot, unavailable=unavailable, commitments=commitments)
         )
 
-    def _commitments_for(self, view: View) -> Commitments | None:
+    def _commitments_for(self, view: View) -> Commitments:
         """Between reads, the listing is brought up to date with our own launches and removals."""
         nodes = [
             node for node in view.cluster.nodes.values() if node.is_ec2 and node.capacity_type == ON_DEMAND
@@ -140,7 +140,7 @@ class Viewer:
             if latest is not self._commitments:
                 self._commitments = latest
                 self._fleet_when_read = fleet
-        return self._commitments and self._commitments.replacing(self._fleet_when_read, fleet)
+        return self._commitments.replacing(self._fleet_when_read, fleet)
 
     def _caught_up(self, pool: Offering, running: int) -> Offering:
         """The ledger trails our own launches, and files never show them. A slot would look free."""
