@@ -1,6 +1,8 @@
 """Open caps lapse when sync is gone, and nothing is evicted or left Pending by that."""
 
 import json
+import subprocess
+import sys
 from datetime import timedelta
 from threading import Event
 
@@ -120,7 +122,7 @@ def test_a_slot_that_is_taken_while_sync_is_gone_is_not_launched_into(watched, b
 def test_while_sync_beats_nothing_is_written_or_listed():
     cluster, _ = synced()
     api = Client(cluster.store)
-    api.list = None
+    api.list = api.pages = None
     cluster.run(400, together(Leader(cluster), watching(cluster, api).look))
     assert (caps(cluster), api.writes) == ([12], [])
 
@@ -266,3 +268,12 @@ def test_when_told_to_stop_it_holds_the_caps_only_if_sync_stops_too(sync_lasts, 
 
 def test_too_short_a_wait_is_refused(cli):
     cli("karpenter", "watchdog", "--after=1s").refused("at least 5s")
+
+
+def test_it_loads_neither_aws_nor_the_planners():
+    """It gets as far as the kubeconfig, which the tests leave empty."""
+    command = [sys.executable, "-X", "importtime", "-m", "zonal_ri", "karpenter", "watchdog"]
+    said = subprocess.run(command, capture_output=True, text=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in said.splitlines()}
+    assert "no usable kubeconfig" in said
+    assert loaded & {"kubernetes", "botocore", "highspy", "numpy"} == {"kubernetes"}

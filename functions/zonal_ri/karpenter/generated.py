@@ -28,7 +28,7 @@ CAPPED_AT = "zonal-ri/capped-at"
 
 # A generated name holds a seven-digit number in base 36, which decides the order of equal weights.
 _ORDER_DIGITS = 7
-_HIGHEST_ORDER = 36**_ORDER_DIGITS - 1
+_HIGHEST_ORDER: int = 36**_ORDER_DIGITS - 1
 _ONE_VCPU = 36**4
 # An allowance has no capacity reserved, so it is tried after every pool.
 _ALLOWANCE_ORDER = "0" * _ORDER_DIGITS

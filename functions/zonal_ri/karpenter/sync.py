@@ -11,10 +11,10 @@ from zonal_ri.accounting.times import Clock, iso
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
+from zonal_ri.karpenter.drift_marks import unmark
 from zonal_ri.karpenter.generated import CAPPED_AT, Manifest
 from zonal_ri.karpenter.pairing import Matchmaker, Pairing, users_objects
 from zonal_ri.karpenter.protection import USERS_BUDGET
-from zonal_ri.karpenter.refill.marks import unmark
 from zonal_ri.karpenter.render import Inputs, Renderer, Wanted, retire_the_rest
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.objects import KARPENTER_KINDS, Objects

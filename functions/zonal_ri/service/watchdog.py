@@ -7,16 +7,17 @@ It needs no AWS, and parses no object as sync does, so that whatever stopped syn
 """
 
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from threading import Event
 from typing import TYPE_CHECKING
 
 from zonal_ri.errors import ZonalRiError
+from zonal_ri.karpenter.drift_marks import unmark
 from zonal_ri.karpenter.generated import CAPPED_AT, Manifest, vcpus_by_name
 from zonal_ri.karpenter.heartbeat import last_heartbeat
 from zonal_ri.karpenter.protection import SHARED_BUDGETS, hold, without_shared_budgets
-from zonal_ri.karpenter.refill.marks import unmark
 from zonal_ri.kube import quantities
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.lease import SYNC, Lease
@@ -101,33 +102,38 @@ class Watchdog:
         }
         if not nodepools:
             return
-        claims = [
-            each for each in self._kube.list("NodeClaim") if "deletionTimestamp" not in each["metadata"]
-        ]
-        if only is None:
-            # This comes first: once the slot is closed, Karpenter would replace the node with a paid one.
-            self._cancel_refills(claims)
+        in_use = Counter[str]()
+        for claim in self._staying_claims():
+            metadata = claim["metadata"]
+            # Before the caps: once its slot is closed, Karpenter would replace the node with a paid one.
+            if only is None and REFILL in metadata.get("annotations", {}):
+                self._cancel_refill(metadata["name"])
+            if (name := metadata.get("labels", {}).get(NODEPOOL)) in nodepools:
+                with self._noting_errors():
+                    in_use[name] += _size(claim, nodepools[name])
         for name, nodepool in nodepools.items():
             with self._noting_errors():
-                own = [each for each in claims if each["metadata"].get("labels", {}).get(NODEPOOL) == name]
-                self._hold_one(nodepool, own)
+                self._hold_one(nodepool, in_use[name])
 
-    def _cancel_refills(self, claims: list[Manifest]) -> None:
+    def _staying_claims(self) -> Iterator[Manifest]:
+        """A page at a time, so that memory does not grow with the cluster."""
+        for page in self._kube.pages("NodeClaim"):
+            yield from (claim for claim in page.items if "deletionTimestamp" not in claim["metadata"])
+
+    def _cancel_refill(self, node_claim: str) -> None:
         """Karpenter still finishes a replacement that it has begun."""
-        for metadata in (claim["metadata"] for claim in claims):
-            if REFILL in metadata.get("annotations", {}):
-                with self._noting_errors():
-                    unmark(self._kube, metadata["name"])
-                    log(f"took the refill mark off NodeClaim {metadata['name']}")
+        with self._noting_errors():
+            unmark(self._kube, node_claim)
+            log(f"took the refill mark off NodeClaim {node_claim}")
 
-    def _hold_one(self, nodepool: Manifest, claims: list[Manifest]) -> None:
+    def _hold_one(self, nodepool: Manifest, in_use: int) -> None:
         metadata = nodepool["metadata"]
         limit = nodepool["spec"].get("limits", {}).get(CPU)
         last_cap = float("inf") if limit is None else quantities.parse(str(limit))
         wanted = without_shared_budgets(nodepool)
         is_retired = CAPPED_AT in metadata.get("annotations", {}) and last_cap == 0
         if not is_retired:
-            wanted = hold(wanted, last_cap=last_cap, in_use=sum(_size(each, nodepool) for each in claims))
+            wanted = hold(wanted, last_cap=last_cap, in_use=in_use)
         if wanted == nodepool:
             return
         changes = {

@@ -1,9 +1,8 @@
 """Moves paid-for work into idle RI slots, by having Karpenter replace one node at a time.
 
 refiller.py   one step: follow the moves under way, then plan the next
-mover.py      starting, following and cancelling one move
+mover.py      starting, following and cancelling one move, by the marks of ../drift_marks.py
 choosing.py   which nodes may be moved; consolidation/drift.py says which is best
-marks.py      how a NodeClaim is made to drift, and how that is undone
 history.py    recent moves: the hourly limit, and backing off
 slots.py      which slots have been idle for long enough
 """

@@ -13,7 +13,7 @@ from datetime import timedelta
 
 from zonal_ri.accounting.times import Clock
 from zonal_ri.errors import KubernetesError
-from zonal_ri.karpenter.refill import marks
+from zonal_ri.karpenter import drift_marks
 from zonal_ri.karpenter.refill.choosing import Candidates
 from zonal_ri.karpenter.refill.events import Announcer
 from zonal_ri.karpenter.refill.history import HISTORY, Entry, History, Outcome, owner_of
@@ -56,7 +56,7 @@ class Mover:
         if not self._take_lease():
             return False
         for name in marked - {move.node_claim for move in self.history.under_way}:
-            marks.unmark(self._kube, name)
+            drift_marks.unmark(self._kube, name)
         has_its_slots = []
         for move in self.history.under_way:
             manifest = self._kube.get("NodeClaim", move.node_claim)  # our copy may not show the mark yet
@@ -67,10 +67,10 @@ class Mover:
             if claim.leaving:
                 self._note_begun(move)
                 if not claim.deleting:
-                    marks.restore_hash(self._kube, manifest)
+                    drift_marks.restore_hash(self._kube, manifest)
                 has_its_slots.append(claim.deleting or not _launched_in(move, claims).isdisjoint(pool_ids))
             elif reason := self._why_cancel(move, claim, free):
-                marks.unmark(self._kube, move.node_claim)
+                drift_marks.unmark(self._kube, move.node_claim)
                 self._end(move, Outcome.MISSED if move.begun else Outcome.CANCELLED, reason)
             else:
                 has_its_slots.append(False)
@@ -98,7 +98,7 @@ class Mover:
             # The entry comes first. One with no mark is harmless, but a mark with no entry is undone.
             self.history.moves.append(move)
             self._save_history()
-            marks.mark(self._kube, manifest)
+            drift_marks.mark(self._kube, manifest)
         finally:
             self._release_if_idle()
         self.announcer.started(move)
@@ -111,7 +111,7 @@ class Mover:
         for move in self.history.under_way:
             manifest = self._kube.get("NodeClaim", move.node_claim)
             if manifest and not parse_node_claim(manifest).leaving:
-                marks.unmark(self._kube, move.node_claim)
+                drift_marks.unmark(self._kube, move.node_claim)
                 self._end(move, Outcome.CANCELLED, "sync is stopping")
         self._lease.release()
 
