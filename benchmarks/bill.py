@@ -129,7 +129,7 @@ def _monitoring():
     """How many custom metrics, metrics under alarms and dashboards the synthesized stack has."""
     if not shutil.which("node"):
         raise MissingError("CDK needs Node")
-    from tests.infra.test_stack import of_type, synthesize
+    from tests.infra.templates import of_type, synthesize
 
     with tempfile.TemporaryDirectory() as folder:
         resources = synthesize(Path(folder))

@@ -12,7 +12,7 @@ from queue import Queue
 import highspy
 import pytest
 
-from tests.consolidation.test_consolidation import default, mergeable
+from tests.consolidation.scenes import default, mergeable
 from tests.objects import catalog, gpu_claim, original
 from tests.world import G5, POOL, A
 from zonal_ri import Ledger, UnavailableError

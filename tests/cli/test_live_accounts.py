@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from botocore import endpoint
 
-from tests.inventory.test_live_organization import refusing
+from tests.inventory.refusals import refusing
 from tests.world import G5, POOL, ROOT, A
 from zonal_ri.sandbox.account import SIBLING, populate
 from zonal_ri.sandbox.catalog import Stock

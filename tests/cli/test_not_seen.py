@@ -6,11 +6,11 @@ import time
 import pytest
 
 from tests import objects
-from tests.cli.test_priced_plans import CATALOG, two_c5, web
+from tests.cli.scenes import CATALOG, two_c5, web
 from tests.clusters import node, pod
 from tests.exported import ANN, BOB, NOW, account, odcrs, plans, ri, running
 from tests.exported import write_folders as write
-from tests.inventory.test_live_organization import refusing
+from tests.inventory.refusals import refusing
 from tests.objects import ON_DEMAND, OPT_IN, node_class, nodepool, types
 from tests.standin.memory import PRICES
 from tests.standin.scenes import budget, cluster_with

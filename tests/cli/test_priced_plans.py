@@ -5,18 +5,16 @@ import time
 import pytest
 
 from tests import objects
-from tests.clusters import node, pod
-from tests.exported import ANN, BOB, A, account, caller, instance, plan, plans, rate, rates, ri, running
+from tests.cli.scenes import CATALOG, two_c5, web
+from tests.exported import ANN, BOB, A, account, caller, plan, plans, rate, rates, ri, running
 from tests.exported import write_folders as write
-from tests.karpenter.test_commitments import M5, paid_nodes
-from tests.objects import ON_DEMAND, node_claim, node_class, nodepool, types
+from tests.karpenter.company import M5, paid_nodes
+from tests.objects import ON_DEMAND, node_claim, types
 from tests.standin.memory import PRICES
 from tests.world import G5, POOL
 from zonal_ri.cli import consolidate, sync
 from zonal_ri.sandbox.account import SIBLING, populate
 from zonal_ri.sandbox.server import TABLE
-
-CATALOG = {"m5.large": 0.096, "c5.large": 0.085, "c5.4xlarge": 0.68, "c6a.8xlarge": 1.224}
 
 
 @pytest.fixture
@@ -26,18 +24,6 @@ def folders(tmp_path):
         return write(tmp_path / "exports", loose=loose, **accounts)
 
     return given
-
-
-def web():
-    return node_claim("web", ON_DEMAND, types("m5.large", "c5.large"))
-
-
-def two_c5():
-    """Their pods fit one c6a.8xlarge, which is cheaper at list prices."""
-    manifests = [nodepool("default", ON_DEMAND), node_class(zones=[A])]
-    for name in ("a", "b"):
-        manifests += [node(name, "c5.4xlarge", providerID=f"aws:///{A}/i-{name}"), pod(name, name, "15")]
-    return manifests, [instance("c5.4xlarge", InstanceId=f"i-{name}") for name in ("a", "b")]
 
 
 def launch(plan):

@@ -22,7 +22,7 @@ from tests.exported import (
     running,
     write_folders,
 )
-from tests.karpenter.test_commitments import M5, M5_RATES, Company, paid_nodes
+from tests.karpenter.company import M5, M5_RATES, Company, paid_nodes
 from tests.objects import ON_DEMAND, node_claim, node_class, nodepool, types
 from tests.pricing.organizations import REGION
 from tests.reported import CASES

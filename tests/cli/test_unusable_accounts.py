@@ -3,9 +3,9 @@
 import pytest
 
 from tests import objects
-from tests.cli.test_priced_plans import CATALOG, two_c5
+from tests.cli.scenes import CATALOG, two_c5
 from tests.exported import ANN, BOB, A, account, caller, ri, write_folders
-from tests.inventory.test_live_organization import refusing
+from tests.inventory.refusals import refusing
 from tests.world import G5
 from zonal_ri.inventory.live_access import Access
 from zonal_ri.sandbox.account import SIBLING

@@ -1,13 +1,12 @@
 from dataclasses import replace
-from datetime import timedelta
 from itertools import count
 
 import pytest
 
 from tests.clusters import apart, container, node, pod, pod_budget, pod_rule, spreading
+from tests.consolidation.scenes import C5A, CLAIM, HANDS_OFF, M6A, default, mergeable, port, started, summary
 from tests.objects import GPU, PRICES, TAINT, catalog, daemonset, need, node_class, nodepool, types
 from tests.world import G5, START, A, B
-from zonal_ri.accounting.times import iso
 from zonal_ri.consolidation import Cluster, Settings, consolidate
 from zonal_ri.consolidation.checker import Checker, UnsafePlanError
 from zonal_ri.kube.labels import HOSTNAME, ZONE
@@ -15,43 +14,10 @@ from zonal_ri.launches.model import LaunchModel
 from zonal_ri.sandbox.server import TABLE
 from zonal_ri.scheduling import Catalog
 
-C5A, M6A = "c5a.xlarge", "m6a.xlarge"
-HANDS_OFF = {"karpenter.sh/do-not-disrupt": "true"}
-CLAIM = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
-
-
-def default(*requirements, budgets=({"nodes": "100%"},), policy=None, **spec):
-    return nodepool(
-        "default",
-        types(C5A, M6A),
-        *requirements,
-        disruption={"budgets": list(budgets), **(policy or {})},
-        **spec,
-    )
-
-
-def mergeable(a=None, b=None, node_b=None):
-    """Two nodes that one m6a.xlarge could replace, and a full one between them."""
-    return [
-        node("A", C5A),
-        node("X", C5A),
-        node("B", C5A, **node_b or {}),
-        pod("a", "A", "1500m", "5900Mi", **a or {}),
-        pod("x", "X", "3800m", "6000Mi", app="x"),
-        pod("b", "B", "1500m", "5900Mi", **b or {}),
-    ]
-
 
 @pytest.fixture
 def plan(world, cli):
     return lambda *given, prices=None: cli.json("consolidate", world.exports(), prices or catalog(), *given)
-
-
-def summary(plan):
-    return [
-        (m["remove"], [new["instance_type"] for new in m["launch"]], m["hourly_saving"])
-        for m in plan["moves"]
-    ]
 
 
 def test_two_memory_heavy_nodes_become_one(plan, cli):
@@ -145,17 +111,6 @@ def test_a_move_beyond_the_budget_is_flagged(cli, budgets, allows):
     )["moves"]
     assert (move["remove"], move["exceeds_budget"]) == (["A", "B"], allows is not None)
     assert move["overruns"] == [{"nodepool": "default", "needs": 2, "allows": allows}] * (allows is not None)
-
-
-def port(number):
-    return {"containers": [container("1500m", "5900Mi", ports=[{"containerPort": 80, "hostPort": number}])]}
-
-
-def started(minutes_ago):
-    return {
-        "annotations": {"karpenter.sh/do-not-disrupt": "30m"},
-        "status": {"startTime": iso(START - timedelta(minutes=minutes_ago))},
-    }
 
 
 def agent(memory, **spec):

@@ -8,7 +8,7 @@ from itertools import count, pairwise
 import pytest
 
 from tests.clusters import node, pod
-from tests.consolidation.test_consolidation import C5A, M6A, default, mergeable
+from tests.consolidation.scenes import C5A, M6A, default, mergeable
 from tests.objects import catalog, gpu_claim, nodepool
 from tests.world import A
 from zonal_ri import NeverSweptError, UnavailableError

@@ -4,14 +4,13 @@ from datetime import timedelta
 
 import pytest
 
-from tests.clusters import REQUIRED, node, pod
-from tests.consolidation.test_consolidation import C5A, M6A, default, mergeable, summary
+from tests.clusters import node, pod
+from tests.consolidation.scenes import ARM, C5A, EFA, M6A, default, mergeable, requiring, summary
 from tests.objects import ON_DEMAND, catalog, need, node_claim, nodepool, overlay, types
 from tests.world import A, B
 from zonal_ri.accounting.times import iso
 from zonal_ri.kube.labels import ARCH, NODEPOOL
 
-ARM = "m6g.large"
 X86 = "m5.large"
 PRICES = {
     C5A: 0.154,
@@ -22,7 +21,6 @@ PRICES = {
     "g5.8xlarge": 2.448,
     "g6.8xlarge": 2.0144,
 }
-EFA = {"vpc.amazonaws.com/efa": 1}
 
 
 @pytest.fixture
@@ -36,14 +34,6 @@ def plan(world, cli):
 
 def launched(plan):
     return [(new["nodepool"], new["instance_type"]) for move in plan["moves"] for new in move["launch"]]
-
-
-def requiring(*expressions):
-    return {
-        "affinity": {
-            "nodeAffinity": {REQUIRED: {"nodeSelectorTerms": [{"matchExpressions": list(expressions)}]}}
-        }
-    }
 
 
 def oversized(**pod_fields):

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clusters import container
-from tests.karpenter.test_refill import Refilling, gpu_node, marked, paid_gpus
+from tests.karpenter.refilling import Refilling, gpu_node, marked, paid_gpus
 from tests.launches.reports import Report, needs_reports
 from tests.objects import TAINT
 

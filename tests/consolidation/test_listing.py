@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clusters import node, pod, pod_budget
-from tests.consolidation.test_consolidation import C5A, default
+from tests.consolidation.scenes import C5A, default
 from tests.objects import catalog, daemonset
 
 

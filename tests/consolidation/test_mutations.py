@@ -26,9 +26,11 @@ from tests.clusters import (
     spreading,
     volume,
 )
-from tests.consolidation.test_consolidation import (
+from tests.consolidation.evictions import sharing_a_volume
+from tests.consolidation.scenes import (
     C5A,
     CLAIM,
+    EFA,
     HANDS_OFF,
     M6A,
     default,
@@ -36,8 +38,6 @@ from tests.consolidation.test_consolidation import (
     port,
     started,
 )
-from tests.consolidation.test_destinations import EFA
-from tests.consolidation.test_eviction import sharing_a_volume
 from tests.objects import PRICES, TAINT, catalog, daemonset, need, nodepool, overlay, types
 from tests.reported import free_slots
 from tests.world import START, A, B

@@ -8,7 +8,7 @@ from itertools import chain, count, product
 import pytest
 
 from benchmarks.market import NOW
-from tests.consolidation.test_consolidation_optimum import fits, partitions, random_cluster
+from tests.consolidation.brute_force import fits, partitions, random_cluster
 from tests.objects import PRICES, catalog
 from tests.pricing.markets import TYPES, Market
 from tests.world import A

@@ -6,20 +6,11 @@ from datetime import timedelta
 
 import pytest
 
+from tests.handlers.batches import batch
 from tests.world import G5, POOL, A, B
 from zonal_ri import InputError
 from zonal_ri.handlers import backoff, instance_change
 from zonal_ri.sandbox.server import TABLE
-
-
-def batch(world, *bodies):
-    """Returns the positions of the messages that stay on the queue."""
-    records = [
-        {"messageId": str(n), "body": body if isinstance(body, str) else json.dumps(body)}
-        for n, body in enumerate(bodies)
-    ]
-    response = instance_change.handle({"Records": records}, world.pipeline.runtime)
-    return [int(failure["itemIdentifier"]) for failure in response["batchItemFailures"]]
 
 
 def test_events_correct_the_count_with_no_sweep(world):

@@ -12,6 +12,7 @@ from botocore.client import BaseClient
 from botocore.exceptions import ClientError
 from moto.events.models import EventPattern
 
+from tests.infra.templates import actions, of_type, statements, synthesize
 from tests.slow_aws import SlowAws
 from tests.world import G5, POOL, ROOT, A, recorded
 from zonal_ri import InputError
@@ -31,26 +32,9 @@ HERE = {
 }
 
 
-def synthesize(folder, **context):
-    from aws_cdk import App, assertions
-    from aws_cdk.aws_lambda import Code
-
-    from zonal_ri_cdk.options import read_options
-    from zonal_ri_cdk.stack import empty_stack, fill
-
-    app = App(context=context)
-    options = read_options(app)
-    stack = fill(empty_stack(app, options), options, Code.from_asset(str(folder)))
-    return assertions.Template.from_stack(stack).to_json()["Resources"]
-
-
 @pytest.fixture(scope="module")
 def resources(tmp_path_factory):
     return synthesize(tmp_path_factory.mktemp("bundle"))
-
-
-def of_type(resources, kind):
-    return {name: r["Properties"] for name, r in resources.items() if r["Type"] == f"AWS::{kind}"}
 
 
 def targets_of(resources, event):
@@ -61,16 +45,6 @@ def targets_of(resources, event):
             if EventPattern.load(text).matches_event(event):
                 found += [re.sub("[0-9A-F]{8}$", "", t["Arn"]["Fn::GetAtt"][0]) for t in rule["Targets"]]
     return found
-
-
-def statements(resources, prefix):
-    policies = of_type(resources, "IAM::Policy") | of_type(resources, "IAM::ManagedPolicy")
-    (policy,) = (policy for name, policy in policies.items() if name.startswith(prefix))
-    return policy["PolicyDocument"]["Statement"]
-
-
-def actions(statement):
-    return [statement["Action"]] if isinstance(statement["Action"], str) else statement["Action"]
 
 
 def allowed(policy, action, request):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.inventory.test_live_organization import refusing
+from tests.inventory.refusals import refusing
 from tests.world import POOL
 from zonal_ri.errors import AwsError
 from zonal_ri.inputs.opening import choose_inputs

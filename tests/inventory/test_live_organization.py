@@ -10,11 +10,11 @@ from types import SimpleNamespace
 import pytest
 from botocore import endpoint
 
+from tests.inventory.refusals import refusing
 from tests.world import G5, A
 from zonal_ri.accounting.organization import Product
 from zonal_ri.inventory import live_organization, live_plans
 from zonal_ri.sandbox.ec2 import ACCOUNT, REGION
-from zonal_ri.sandbox.refusals import refusal
 from zonal_ri.sandbox.savings_plans import rate
 
 SIBLING = "222222222222"
@@ -49,17 +49,6 @@ def read(world, *, organization=True, role=None, lines=None):
     return live_organization.read_accounts(
         None, organization=organization, role=role, now=world.clock(), progress=progress
     ).organization()
-
-
-def refusing(code, action, times=1000):
-    """A hook for either `Ec2Api.before` or `OrganizationModel.before`."""
-    left = iter(range(times))
-
-    def before(*call):
-        if action in call and next(left, None) is not None:
-            raise refusal(code)
-
-    return before
 
 
 def requests(calls, action):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.handlers.test_events import batch
+from tests.handlers.batches import batch
 from tests.world import G5, A, B
 from zonal_ri import ZonalRiError
 from zonal_ri.sandbox.ec2_api import refusal

@@ -6,29 +6,10 @@ import time
 import pytest
 
 from tests import objects
-from tests.karpenter.test_apply import idle_slot
+from tests.karpenter.applying import RIS, idle_slot
 from tests.standin.memory import PRICES
-from tests.world import A
 from zonal_ri.cli import consolidate
 from zonal_ri.kube.cluster import KINDS
-
-RIS = {
-    "ReservedInstances": [
-        {
-            "ReservedInstancesId": "ri-1",
-            "InstanceType": "m5.xlarge",
-            "InstanceCount": 1,
-            "ProductDescription": "Linux/UNIX",
-            "InstanceTenancy": "default",
-            "State": "active",
-            "Start": "2020-01-01T00:00:00Z",
-            "End": "2120-01-01T00:00:00Z",
-            "Scope": "Availability Zone",
-            "AvailabilityZone": A,
-        }
-    ],
-    "Reservations": [],
-}
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.clusters import node, pod
-from tests.karpenter.test_refill import G4DN, Refilling, gpu_node, paid_gpus
+from tests.karpenter.refilling import G4DN, Refilling, gpu_node, paid_gpus
 from tests.objects import OPT_IN, catalog, node_class, original, types
 from tests.standin.scenes import budget, cluster_with, general, gpu
 from tests.world import G5, POOL, A, B

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.karpenter.test_refill import fleet
+from tests.karpenter.refilling import fleet
 from tests.objects import ON_DEMAND, OPT_IN, catalog, need, nodepool, original, owned_by, types
 from tests.standin.scenes import budget, cluster_with, syncing
 from tests.world import G5, A, B

@@ -7,68 +7,28 @@ from datetime import timedelta
 import pytest
 
 from tests.clusters import node, pod, pod_budget, pod_rule, spreading
-from tests.objects import GPU, ON_DEMAND, TAINT, need, nodepool
-from tests.standin.scenes import budget, cluster_with, general, gpu, syncing
+from tests.karpenter.refilling import (
+    AT_ONCE,
+    G4DN,
+    Refilling,
+    events,
+    fleet,
+    gpu_node,
+    marked,
+    paid_gpus,
+    with_grace_period,
+)
+from tests.objects import ON_DEMAND, TAINT, need, nodepool
+from tests.standin.scenes import budget, cluster_with, general, gpu
 from tests.world import G5, A, B
 from zonal_ri.accounting.offerings import UNREAD
 from zonal_ri.karpenter.apply import marks as apply_marks
-from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
+from zonal_ri.karpenter.refill import Mode
 from zonal_ri.karpenter.refill.slots import Settling
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, HOSTNAME, INSTANCE_TYPE, ZONE
-from zonal_ri.kube.ours import REFILL
 
-G4DN = 0.526
-AT_ONCE = timedelta(0)
 PROTECTED = {DO_NOT_DISRUPT: "true"}
-
-
-class Refilling:
-    """`sync --refill`, as one process. Making another is a restart."""
-
-    def __init__(self, cluster, **settings):
-        self.cluster = cluster
-        self.sync = syncing(cluster)
-        settings = RefillSettings(**{"settling_time": AT_ONCE} | settings)
-        self.refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
-
-    def __call__(self, snapshot=None):
-        self.sync()
-        self.refiller.step(self.cluster.catalog, snapshot or self.cluster.snapshot())
-
-
-def gpu_node(name, zone=A, capacity_type="on-demand", **pod_fields):
-    return [
-        node(name, "g4dn.xlarge", zone, capacity_type, nodepool="gpu", taints=[TAINT]),
-        pod(f"on-{name}", name, "2", "8Gi", {GPU: 1}, **{"app": name, "tolerations": [TAINT]} | pod_fields),
-    ]
-
-
-def paid_gpus(*nodes, slots=1, original=None):
-    """Paid GPU nodes beside idle slots."""
-    manifests = [manifest for each in nodes for manifest in each]
-    cluster = cluster_with(original or gpu(disruption=budget("100%")), *manifests, startup_seconds=10)
-    cluster.reserve(G5, A, slots)
-    cluster.run(15)
-    return cluster
-
-
-def with_grace_period(original):
-    original["spec"]["template"]["spec"]["terminationGracePeriod"] = "30s"
-    return original
-
-
-def marked(cluster):
-    claims = cluster.api.list("NodeClaim")
-    return [claim["metadata"]["name"] for claim in claims if REFILL in claim["metadata"]["annotations"]]
-
-
-def events(cluster):
-    return [event["reason"] for event in cluster.api.list("Event")]
-
-
-def fleet(cluster):
-    return Counter(each.labels[INSTANCE_TYPE] for each in cluster.nodes())
 
 
 def test_paid_nodes_move_into_slots_once_those_have_settled():

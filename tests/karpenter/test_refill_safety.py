@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 
 from tests.clusters import pod_budget
-from tests.karpenter.test_apply import PROTECTED, Killed, Watched
-from tests.karpenter.test_refill import (
+from tests.karpenter.applying import PROTECTED, Killed, Watched
+from tests.karpenter.refilling import (
     AT_ONCE,
     Refilling,
     fleet,

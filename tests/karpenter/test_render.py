@@ -4,6 +4,7 @@ from datetime import timedelta
 import pytest
 import yaml
 
+from tests.karpenter.rendering import RENDER, by_affinity, caps, fill, name_of
 from tests.objects import (
     GPU,
     OPT_IN,
@@ -16,14 +17,11 @@ from tests.objects import (
     nodepool,
     original,
     overlay,
-    owned_by,
     types,
 )
 from tests.world import G5, POOL, A, B
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.sandbox.server import TABLE
-
-RENDER = ("karpenter", "render", "--cluster", "prod")
 
 
 @pytest.fixture(params=["files", "ledger"])
@@ -40,18 +38,6 @@ def run(request, world, cli):
 @pytest.fixture
 def offline(world, cli):
     return lambda *given: cli(*RENDER, catalog(), world.exports(), *given, "-o", "json")
-
-
-def caps(result):
-    return [item["spec"]["limits"]["cpu"] for item in result.json["items"] if item["kind"] == "NodePool"]
-
-
-def name_of(result):
-    return result.json["items"][0]["metadata"]["name"]
-
-
-def fill(world, name, count, **tags):
-    return [world.ec2.launch(G5, A, tags=owned_by(name, **tags)) for _ in range(count)]
 
 
 def test_the_cap_leaves_out_what_others_hold(world, run):
@@ -189,11 +175,6 @@ def test_smaller_ris_are_tried_first_between_the_original_and_the_next(world, of
     ] == smallest_first
     assert all(10 < item["spec"]["weight"] < next_weight for item in items)
     assert all(re.fullmatch("[a-z0-9-]{1,62}[a-z0-9]", item["metadata"]["name"]) for item in items)
-
-
-def by_affinity(*expressions):
-    terms = {"nodeSelectorTerms": [{"matchExpressions": list(expressions)}]}
-    return daemonset(affinity={"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}})
 
 
 @pytest.mark.parametrize(

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.clusters import pod
-from tests.consolidation.test_destinations import requiring
-from tests.karpenter.test_render import RENDER, by_affinity, caps, fill, name_of
+from tests.consolidation.scenes import requiring
+from tests.karpenter.rendering import RENDER, by_affinity, caps, fill, name_of
 from tests.objects import (
     OPT_IN,
     TAINT,

@@ -6,11 +6,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from tests.clusters import mounts, node, pod, volume
-from tests.consolidation.test_destinations import ARM, C5A, EFA, requiring
-from tests.consolidation.test_eviction import HARMLESS, LOSES_WORK, NEVER_EVICTED, becoming
-from tests.karpenter.test_apply import apply, evicted, idle_slot, once_at, pod_of
-from tests.karpenter.test_apply_command import RIS
-from tests.karpenter.test_refill import Refilling, gpu_node, marked, paid_gpus
+from tests.consolidation.evictions import HARMLESS, LOSES_WORK, NEVER_EVICTED, becoming
+from tests.consolidation.scenes import ARM, C5A, EFA, requiring
+from tests.karpenter.applying import RIS, apply, evicted, idle_slot, once_at, pod_of
+from tests.karpenter.refilling import Refilling, gpu_node, marked, paid_gpus
 from tests.objects import ON_DEMAND, OPT_IN, catalog, need, nodepool, overlay, types
 from tests.standin.memory import PRICES
 from tests.standin.scenes import cluster_with, general

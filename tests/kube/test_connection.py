@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from kubernetes.config import incluster_config
 
-from tests.service.test_server import needs_ipv6
+from tests.service.ipv6 import needs_ipv6
 from zonal_ri.errors import KubernetesError
 from zonal_ri.kube.client import Kube
 

@@ -7,8 +7,8 @@ import pytest
 
 from tests.clusters import node, pod
 from tests.exported import instance, listing, ris
-from tests.karpenter import test_apply
-from tests.karpenter.test_refill import Refilling, fleet
+from tests.karpenter import applying
+from tests.karpenter.refilling import Refilling, fleet
 from tests.launches.reports import REPORTS, Report, catalog, needs_reports
 from tests.objects import ON_DEMAND, class_ref, node_claim, types
 from tests.reported import free_slots
@@ -155,11 +155,11 @@ def test_refill_counts_the_fee(slot, saving):
 
 
 def test_apply_fills_the_slot_that_pays_and_states_the_saving_after_fees():
-    original = general(disruption=test_apply.disruption())
+    original = general(disruption=applying.disruption())
     original["spec"]["template"]["spec"]["nodeClassRef"] = class_ref(kind="NodeClass")
-    cluster = test_apply.idle_slot(pool=original)
+    cluster = applying.idle_slot(pool=original)
     cluster.reserve("m5.24xlarge", A, 1)
-    outcome = test_apply.apply(cluster)
+    outcome = applying.apply(cluster)
     cluster.run(60)
     assert fleet(cluster) == {"m5.xlarge": 1}
     assert outcome.hourly_saving_reached == pytest.approx(0.153 * 1.12 - 0.192 * 0.12)

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.karpenter.test_refill import G4DN, Refilling, gpu_node, marked, paid_gpus
+from tests.karpenter.refilling import G4DN, Refilling, gpu_node, marked, paid_gpus
 from tests.launches.reports import Report, catalog, needs_reports
 from tests.objects import ON_DEMAND, need, node_claim, node_class, types
 from tests.reported import free_slots

@@ -1,11 +1,11 @@
 """A scheduler or a sweep whose clock is wrong, and a table that throttles."""
 
 from datetime import UTC, datetime, timedelta
-from itertools import count
 
 import pytest
 
 from tests.damage import EVIDENCE, OTHER, PUBLIC, Account
+from tests.ledger.steps import before_request
 from tests.world import G5, POOL, A
 from zonal_ri import Ledger, UnavailableError
 from zonal_ri.accounting.evidence import Entry
@@ -69,18 +69,6 @@ def test_a_skewed_reader_knows_when_a_pool_goes_stale(account, skewed, skew):
     assert skewed(skew).claim(POOL, "job") is None
     account.sweep(after=300)
     assert account.available() == {POOL: 1, OTHER: 1}
-
-
-def before_request(account, monkeypatch, number, interruption):
-    """Lets something happen while a coming request to DynamoDB is on its way. The next is number 1."""
-    send, numbers = account.backend.table.call, count(1)
-
-    def call(action, request):
-        if next(numbers) == number:
-            interruption()
-        return send(action, request)
-
-    monkeypatch.setattr(account.backend.table, "call", call)
 
 
 @pytest.mark.parametrize("skew", [-360, -10])

@@ -7,8 +7,8 @@ import boto3
 import pytest
 
 from tests.damage import Account
-from tests.ledger.test_ledger_upgrade import AVAILABLE, released
-from tests.simulation.direct import Deployment
+from tests.ledger.last_release import AVAILABLE, released
+from tests.ledger.steps import counts, launch, with_slots
 from tests.world import G5, POOL, A
 from zonal_ri import (
     AwsError,
@@ -21,36 +21,6 @@ from zonal_ri import (
 )
 from zonal_ri.sandbox.ec2_api import refusal
 from zonal_ri.sandbox.server import TABLE
-
-
-class Interrupted(Deployment):
-    """`before_write` runs once, just before the next write to the table."""
-
-    before_write = None
-
-    def call(self, service, action, request):
-        if action == "update_item" and self.before_write:
-            interruption, self.before_write = self.before_write, None
-            interruption()
-        return super().call(service, action, request)
-
-
-def with_slots(slots, world=None):
-    account = Account(world, Interrupted())
-    account.ec2.buy(G5, A, slots)
-    account.sweep()
-    return account
-
-
-def counts(account):
-    pool = account.pool()
-    return pool.used, pool.claimed, pool.available
-
-
-def launch(account, claim):
-    instance = account.ec2.launch(G5, A, tags=claim.tags)
-    account.notify(instance, "running")
-    return instance
 
 
 def test_a_gang_gets_all_its_slots_or_none():

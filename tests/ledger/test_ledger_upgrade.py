@@ -1,54 +1,15 @@
 """The ledger across releases: the last one's real code, and fields that a later one might add."""
 
-import json
-import os
-import subprocess
-import sys
-from contextlib import contextmanager
 from datetime import timedelta
 
 from tests.damage import EVIDENCE, HEADER, HOUR, OTHER, PUBLIC, Account, packed
-from tests.released import released_tree
+from tests.ledger.last_release import AVAILABLE, released
 from tests.world import G5, POOL, A
 from zonal_ri.accounting.history import by_date_and_pool, counted_until
-from zonal_ri.accounting.times import iso
 from zonal_ri.handlers import sweep
 from zonal_ri.ledger.history import read_days
 
 MARK = ("unavailable", f"{G5}/{A}/spot")
-
-# Evaluates one expression a line, with the released handlers and client, at the test's time.
-RELEASED = """
-import json, os, sys
-from datetime import datetime, timedelta
-import boto3, zonal_ri
-from zonal_ri.handlers import instance_change, sweep
-from zonal_ri.handlers.runtime import Runtime
-from zonal_ri.settings import read_settings
-
-runtime = Runtime.of(read_settings(os.environ), boto3.client, lambda: now, quiet=True)
-ledger = zonal_ri.Ledger(os.environ["ZONAL_RI_TABLE"], client=boto3.client("dynamodb"), clock=lambda: now)
-for line in sys.stdin:
-    time, expression = json.loads(line)
-    now = datetime.fromisoformat(time)
-    print(json.dumps(eval(expression)), flush=True)
-"""
-AVAILABLE = "{pool.pool_id: pool.available for pool in ledger.offerings()}"
-
-
-@contextmanager
-def released(account):
-    source = released_tree() / "functions"
-    environment = os.environ | {"PYTHONPATH": str(source), "ZONAL_RI_TABLE": account.table}
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", RELEASED], env=environment, **pipes) as process:
-
-        def run(expression):
-            print(json.dumps([iso(account.clock()), expression]), file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
-
-        assert run("zonal_ri.__file__").startswith(str(source))
-        yield run
 
 
 def test_the_releases_claims_gangs_and_history_are_taken_over(world):

@@ -8,9 +8,8 @@ import pytest
 from botocore import exceptions as boto
 
 from tests.damage import GONE, PUBLIC
-from tests.ledger.test_clocks import before_request
-from tests.ledger.test_gangs import counts, launch, with_slots
-from tests.ledger.test_ledger_upgrade import released
+from tests.ledger.last_release import released
+from tests.ledger.steps import before_request, counts, launch, with_slots
 from tests.objects import catalog, gpu_claim
 from tests.world import G5, POOL, A
 from zonal_ri import Claim, InputError, LedgerFormatError, UnavailableError

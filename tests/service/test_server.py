@@ -7,21 +7,11 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry
 
+from tests.service.ipv6 import needs_ipv6
 from tests.system.tools import free_port
 from tests.world import ROOT
 from zonal_ri.service.health import Health
 from zonal_ri.service.server import address_to_bind, serving
-
-
-def has_ipv6_loopback():
-    try:
-        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
-    except OSError:
-        return False
-    return True
-
-
-needs_ipv6 = pytest.mark.skipif(not has_ipv6_loopback(), reason="this machine has no IPv6 loopback")
 
 
 @pytest.mark.parametrize(

@@ -6,10 +6,10 @@ from threading import Event
 
 import pytest
 
-from tests.karpenter.test_render import by_affinity
+from tests.karpenter.rendering import by_affinity
 from tests.objects import catalog, need, original
+from tests.system.generated import OURS, add_nodes, state
 from tests.system.replicas import replica
-from tests.system.test_karpenter import OURS, add_nodes, state
 from tests.system.tools import eventually
 from tests.world import G5, ROOT, A
 from zonal_ri import UnavailableError

@@ -9,7 +9,7 @@ import yaml
 
 from tests.clusters import pod
 from tests.objects import GPU, ON_DEMAND, TAINT, catalog, node_class, original, types
-from tests.system.test_refill import G4DN, RIGHTS, events, one_paid_gpu_node
+from tests.system.scenes import G4DN, RIGHTS, events, one_paid_gpu_node
 from tests.system.tools import run
 from tests.world import G5, ROOT, A
 

@@ -5,7 +5,8 @@ import pytest
 import yaml
 
 from tests.clusters import node, pod
-from tests.objects import catalog, daemonset, node_claim, nodepool, original, owned_by
+from tests.objects import catalog, daemonset, nodepool, original
+from tests.system.generated import OURS, add_nodes, state
 from tests.system.tools import run
 from tests.world import DATA, G5, ROOT, A
 from zonal_ri.karpenter.sync import Syncer
@@ -15,8 +16,6 @@ from zonal_ri.sandbox.server import TABLE
 
 pytestmark = pytest.mark.system
 
-OURS = "--selector=zonal-ri/generated"
-
 
 @pytest.fixture
 def sync(kube, cli):
@@ -24,23 +23,10 @@ def sync(kube, cli):
     return lambda *more: cli(*command, catalog(), "--overlays", "--wait=0s", "-o", "json", *more)
 
 
-def state(kube):
-    """Each generated NodePool's cap, and how many overlays there are."""
-    return [p["spec"]["limits"]["cpu"] for p in kube.get("nodepools", OURS)], len(
-        kube.get("nodeoverlays", OURS)
-    )
-
-
 def versions(kube):
     return {
         o["metadata"]["uid"]: o["metadata"]["resourceVersion"] for o in kube.get("nodepools,nodeoverlays")
     }
-
-
-def add_nodes(kube, world, *names):
-    (generated,) = (p["metadata"]["name"] for p in kube.get("nodepools", OURS))
-    kube.apply(*(node_claim(name, nodepool=generated, node_class="default") for name in names))
-    return [world.ec2.launch(G5, A, tags=owned_by(generated)) for _ in names]
 
 
 @pytest.mark.parametrize(

@@ -5,26 +5,19 @@ import shutil
 import pytest
 
 from tests.objects import ON_DEMAND, original, types
-from tests.system.test_scenarios import GENERAL, burst
+from tests.system.scenes import G4DN, GENERAL, RIGHTS, burst, events, one_paid_gpu_node
 from tests.world import G5, ROOT, A
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.kube.ours import REFILL as MARK
 
 pytestmark = pytest.mark.system
 
-RIGHTS = ROOT / "infra/kubernetes/refill/rbac.yaml"
 REFILL = ("--refill", "--refill-after=2s")
-G4DN = 0.526
 
 
 @pytest.fixture
 def may_refill(live):
     live.server.kubectl("apply", "-f", RIGHTS)
-
-
-def events(live):
-    found = live.server.get("events", "--field-selector=source=zonal-ri")
-    return sorted(event["reason"] for event in found)
 
 
 def test_the_component_adds_the_flag_and_the_rights(live, tmp_path):
@@ -71,13 +64,6 @@ def test_a_killed_leaders_move_is_finished_and_a_protected_pod_stays(live, may_r
     live.settle()
     assert (live.bill(), live.pending()) == (G4DN, [])
     assert [name.partition("-")[0] for name in live.evicted()] == ["movable"]
-
-
-def one_paid_gpu_node(live):
-    live.api.create(original("gpu", ON_DEMAND, types(G5, "g4dn.xlarge")))
-    live.deploy("train", 1, 2, "8Gi", gpus=1)
-    live.settle(quiet=0.5)
-    assert live.bill() == G4DN
 
 
 def is_marked(live):

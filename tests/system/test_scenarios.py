@@ -7,24 +7,17 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tests.objects import ON_DEMAND, OPT_IN, need, nodepool, original
+from tests.objects import ON_DEMAND, need, original
 from tests.system.live_api import holds, path_of
+from tests.system.scenes import AT_ONCE, CATEGORY, GENERAL, burst
 from tests.system.tools import stop
 from tests.world import G5, A
 
 pytestmark = pytest.mark.system
 
-CATEGORY = "karpenter.k8s.aws/instance-category"
-MODERN = need("karpenter.k8s.aws/instance-generation", "Gt", "4")
 # Offered types with several GPUs, Karpenter packs a whole burst onto one of them, whatever it costs.
 ONE_GPU = need("karpenter.k8s.aws/instance-gpu-count", "In", "1")
-# Karpenter may remove every node at once. Under the default budget it takes one at a time, and luck decides
-# whether a paid node's pods move to an RI node before that node goes.
-AT_ONCE = {"consolidateAfter": "0s", "budgets": [{"nodes": "100%"}]}
 GPUS = original("gpu", ON_DEMAND, need(CATEGORY, "In", "g"), ONE_GPU, disruption=AT_ONCE)
-GENERAL = nodepool(
-    "default", ON_DEMAND, need(CATEGORY, "In", "c", "m", "r"), MODERN, metadata=OPT_IN, disruption=AT_ONCE
-)
 G4 = "g4dn.xlarge"
 M5 = "m5.2xlarge"
 
@@ -90,19 +83,6 @@ def test_launching_six_gpu_pods_at_once(live, case, nodes, bill):
         start_sync(live)
     train(live, "train", 6)
     assert (fleet(live), live.bill(), live.evicted()) == (nodes, bill, [])
-
-
-def burst(live, replicas):
-    """Karpenter sees the pods as one batch, however slowly they are created."""
-
-    def unschedulable():
-        # Karpenter ignores a pod until kube-scheduler has tried it, which gives the pod its first condition.
-        return [pod for pod in live.kubelets.seen("Pod") if pod["status"].get("conditions")]
-
-    with live.without_karpenter():
-        live.deploy("web", replicas, "500m", "1Gi")
-        live.until(lambda: len(unschedulable()) == replicas)
-    live.settle(quiet=0.5)
 
 
 def shrink_evenly(live, replicas):

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tests.infra.test_stack import actions, statements
+from tests.infra.templates import actions, statements
 from tests.released import released_tree
 from tests.system.tools import run
 from tests.world import ROOT
