@@ -17,6 +17,7 @@ BENCHMARKS = (
     "sync",
     "consolidation",
     "refill",
+    "memory",
     "commitments",
 )
 

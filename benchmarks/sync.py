@@ -61,7 +61,7 @@ def run():
             millicores = _millicores_at_rest(sync)
             lists = server.requests("LIST") - lists
             delays = list(_delays(world, kube))
-            megabytes = _peak_megabytes(sync.process.pid)
+            megabytes = peak_megabytes(sync.process.pid)
             stop_seconds = _stop_while_retiring(sync, server)
     figures = (millicores, megabytes, lists)
     yield [*(f"{n:.0f}" for n in figures), *(f"{n:.1f}" for n in (median(delays), max(delays), stop_seconds))]
@@ -86,11 +86,11 @@ def _with_a_fast_table(moto):
 
 
 def _millicores_at_rest(sync):
-    before = _cpu_seconds(sync.process.pid)
+    before = cpu_seconds(sync.process.pid)
     for _ in range(REST_SECONDS // SCRAPE_SECONDS):
         sync.status("/metrics")
         time.sleep(SCRAPE_SECONDS)
-    return (_cpu_seconds(sync.process.pid) - before) / REST_SECONDS * 1000
+    return (cpu_seconds(sync.process.pid) - before) / REST_SECONDS * 1000
 
 
 def _delays(world, kube):
@@ -118,12 +118,12 @@ def _stop_while_retiring(sync, server):
     return time.perf_counter() - began
 
 
-def _cpu_seconds(pid):
+def cpu_seconds(pid):
     fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     user, system = fields[11:13]
     return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
 
 
-def _peak_megabytes(pid):
+def peak_megabytes(pid):
     (line,) = (line for line in Path(f"/proc/{pid}/status").read_text().splitlines() if "VmHWM" in line)
     return int(line.split()[1]) * 1024 / 1e6

@@ -73,7 +73,7 @@ class Pod(Labelled):
             larger[container.name] = container.requests | granted.get(container.name, Counter())
         return dict(Counter(self.spec.resized(larger).requests()) | self.status.granted)
 
-    @cached_property
+    @property
     def holds(self) -> dict[str, int]:
         """The room that kube-scheduler counts on its node, which leaves out a resize that was refused."""
         if any(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Annotated, Any, Self, TypeVar, cast
 
 from pydantic import (
@@ -13,6 +13,7 @@ from pydantic import (
     Field,
     GetPydanticSchema,
     ModelWrapValidatorHandler,
+    WrapValidator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -32,11 +33,32 @@ _NAMESPACED = frozenset(
 )
 
 
+class Shared(dict[str, Any]):
+    """A part that many manifests have in common. It is parsed once, and they all get the same model."""
+
+    __slots__ = ("models",)
+
+    def __init__(self, fields: Manifest, models: dict[type, Any]) -> None:
+        super().__init__(fields)
+        self.models = models
+
+    def __reduce__(self) -> tuple[type, tuple[Manifest]]:
+        """A copy is made to be changed, so it is a plain dict."""
+        return dict, (dict(self),)
+
+
 def _without_nulls(raw: Any) -> Any:
     """To Kubernetes a null is an absent field, and Terraform writes many."""
     if not isinstance(raw, dict) or None not in raw.values():
         return raw
     return {key: value for key, value in raw.items() if value is not None}
+
+
+def _parsed_once(as_type: type, raw: Any, parse: Callable[[Any], Any]) -> Any:
+    models = raw.models if isinstance(raw, Shared) else {}
+    if as_type not in models:
+        models[as_type] = parse(_without_nulls(raw))
+    return models[as_type]
 
 
 def _text(raw: Any) -> Any:
@@ -54,25 +76,14 @@ def read_as(raw_type: Any, convert: Callable[[Any], object]) -> GetPydanticSchem
 
 
 Text = Annotated[str, BeforeValidator(_text)]
-Texts = Annotated[dict[str, Text], BeforeValidator(_without_nulls), Field(default_factory=dict)]
+Texts = Annotated[dict[str, Text], WrapValidator(partial(_parsed_once, dict)), Field(default_factory=dict)]
 Quantity = Annotated[int, BeforeValidator(lambda raw: quantities.parse(str(raw)))]
 Quantities = Annotated[dict[str, Quantity], BeforeValidator(_without_nulls), Field(default_factory=dict)]
 # The default of a nested model: an absent field is read as if it were `{}`.
 Empty = Field(default_factory=dict, validate_default=True)
 
 
-class Shared(dict[str, Any]):
-    """A part that many manifests have in common. It is parsed once, and they all get the same model."""
-
-    __slots__ = ("models",)
-
-    def __init__(self, fields: Manifest, models: dict[type, Any]) -> None:
-        super().__init__(fields)
-        self.models = models
-
-    def __reduce__(self) -> tuple[type, tuple[Manifest]]:
-        """A copy is made to be changed, so it is a plain dict."""
-        return dict, (dict(self),)
+_one_set_of = cache(set[str])
 
 
 class Model(BaseModel):
@@ -81,10 +92,10 @@ class Model(BaseModel):
     @model_validator(mode="wrap")
     @classmethod
     def _read(cls, raw: Any, parse: ModelWrapValidatorHandler[Self]) -> Self:
-        models: dict[type, Self] = raw.models if isinstance(raw, Shared) else {}
-        if cls not in models:
-            models[cls] = parse(_without_nulls(raw))
-        return models[cls]
+        model: Self = _parsed_once(cls, raw, parse)
+        # Pydantic's set of the fields that were given is larger than the model, and few sets differ.
+        object.__setattr__(model, "__pydantic_fields_set__", _one_set_of(frozenset(model.model_fields_set)))
+        return model
 
     def but(self, **changes: Any) -> Self:
         """Unlike `model_copy`, it leaves behind the cached properties, which the changes may outdate."""
