@@ -373,3 +373,21 @@ def test_an_unreadable_volume_keeps_only_nodes_that_use_volumes():
     refill = Refilling(cluster)
     refill()
     assert [move.node for move in refill.refiller.outlook.possible] == marked(cluster) == ["goes"]
+
+
+def test_the_checker_catches_a_plan_that_overlooks_a_preference(monkeypatch):
+    monkeypatch.setattr("zonal_ri.kube.pod_spec.PodSpec.insisting", None)
+    cluster = paid_gpus(gpu_node("stays", B, affinity=PREFERENCE))
+    refill = Refilling(cluster)
+    refill()
+    assert marked(cluster) == []
+    assert "the plan failed its check" in refill.refiller.outlook.notes[-1]
+
+
+@pytest.mark.parametrize(("affinity", "moves"), [(ODD, ["goes"]), ({}, [])])
+def test_no_room_is_counted_on_beside_an_unreadable_pod(affinity, moves):
+    roomy = node("roomy", "g4dn.xlarge", nodepool="gpu", taints=[TAINT])
+    cluster = paid_gpus([roomy, pod("small", "roomy", annotations=PROTECTED)], gpu_node("goes"))
+    cluster.api.patch("Pod", "small", {"spec": {"affinity": affinity}})
+    Refilling(cluster)()
+    assert marked(cluster) == moves

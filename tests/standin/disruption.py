@@ -93,10 +93,15 @@ class Disruption:
         self._last_pod_event = noted
 
     def _publish(self, claim, event):
-        if claim.status.get("lastPodEventTime") != event.stamp:
+        if claim.status.get("lastPodEventTime") != event.stamp and not self._is_postdated(claim):
             with unless_overtaken():
                 status = claim.status | {"lastPodEventTime": event.stamp}
                 self._api.update_status(claim.manifest | {"status": status})
+
+    def _is_postdated(self, claim):
+        """As in Karpenter, a last pod event in the future is left as it is, and has not been waited out."""
+        stamp = claim.status.get("lastPodEventTime")
+        return bool(stamp) and datetime.fromisoformat(stamp) > self._now + _POLL
 
     def _poll(self):
         candidates = {reason: self._candidates(reason) for reason in (EMPTY, DRIFTED, UNDERUTILIZED)}
@@ -191,6 +196,8 @@ class Disruption:
         if machine.movable and settings.consolidation_policy == "WhenEmpty":
             return False
         wait = _duration(settings.consolidate_after)  # None for Never
+        if wait and self._is_postdated(machine.claim):
+            return False
         since = self._last_pod_event[machine.name].time
         return wait is not None and self._now - since >= wait and not self._has_protected_pod(machine)
 

@@ -4,19 +4,39 @@ import json
 import signal
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from tests.system.live_api import racing
 from tests.system.tools import environment, stopping
 from tests.world import ROOT, A
+from zonal_ri.accounting.times import iso
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.sandbox.server import TABLE
 
 pytestmark = pytest.mark.system
 
+AFTER = "2s"  # with 0s, Karpenter would not look at the last pod event
+
 
 @pytest.fixture
-def command(only_we_consolidate, live):
+def karpenter_waits(live):
+    """Each NodeClaim's last pod event is tomorrow. Karpenter waits for that, and we take it for no event."""
+    tomorrow = {"lastPodEventTime": iso(datetime.now(UTC).replace(microsecond=0) + timedelta(days=1))}
+
+    def postdate():
+        for claim in live.api.list("NodeClaim"):
+            if not tomorrow.items() <= claim.get("status", {}).items():
+                with racing():
+                    live.api.patch_status(claim, tomorrow)
+
+    with live.threads.repeating(postdate, 0.3):
+        yield
+
+
+@pytest.fixture
+def command(karpenter_waits, live):
     server = live.server
     server.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "infra/kubernetes/apply")
     token = server.kubectl("create", "token", "zonal-ri-apply", "--namespace=zonal-ri").strip()
@@ -48,7 +68,7 @@ def open_budgets(live):
 
 @pytest.mark.parametrize("name", ["twenty-nodes", "gpu"])
 def test_a_recorded_cluster_reaches_its_planned_cost_once_its_budgets_are_opened(live, command, name):
-    live.load(name, budget=None, consolidate_after="0s")
+    live.load(name, budget=None, consolidate_after=AFTER)
     refused = attempt([*command, "--yes"])
     assert refused.returncode == 1
     assert "allows 0 nodes" in refused.stderr
@@ -66,7 +86,7 @@ def test_a_recorded_cluster_reaches_its_planned_cost_once_its_budgets_are_opened
 
 
 def test_a_sigterm_undoes_a_move_and_the_next_run_puts_a_killed_one_right(live, command):
-    live.load("stuck", consolidate_after="0s")
+    live.load("stuck", consolidate_after=AFTER)
     before = live.bill()
     instances = len(live.world.running())
     live.kubelets.registering = False  # so that each signal finds the run waiting for its launch
@@ -91,7 +111,7 @@ def test_a_sigterm_undoes_a_move_and_the_next_run_puts_a_killed_one_right(live, 
 
 
 def test_the_next_run_finishes_a_drain_that_was_killed(live, command):
-    live.load("stuck", consolidate_after="0s")
+    live.load("stuck", consolidate_after=AFTER)
     live.sync()
     with stopping(subprocess.Popen([*command, "--yes"], cwd=ROOT, env=environment())) as process:
         live.until(live.evicted)
@@ -105,7 +125,7 @@ def test_the_next_run_finishes_a_drain_that_was_killed(live, command):
 
 
 def test_with_no_capacity_for_the_slots_it_plans_afresh_without_them(live, command):
-    live.load("stuck", consolidate_after="0s")
+    live.load("stuck", consolidate_after=AFTER)
     live.no_capacity("m5.2xlarge", A)
     done = attempt([*command, "--yes", "-o", "json"])
     assert done.returncode == 0, done.stderr
