@@ -42,7 +42,7 @@ spec:
             timeoutSeconds: 5
           resources:
             requests: {cpu: 100m, memory: 384Mi}
-            limits: {memory: 768Mi}
+            limits: {memory: 768Mi} # enough for about 60,000 pods; 150,000 need 2Gi
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -55,7 +55,7 @@ dashboard:
 replicas: 2 # one leads, and the other stands by
 resources:
   requests: {cpu: 100m, memory: 384Mi}
-  limits: {memory: 768Mi}
+  limits: {memory: 768Mi} # enough for about 60,000 pods; 150,000 need 2Gi
 nodeSelector: {}
 tolerations: []
 affinity: {}
