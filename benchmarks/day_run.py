@@ -9,7 +9,8 @@ from benchmarks.day_load import DAY, HOUR, load_of
 from tests.clusters import container
 from tests.objects import ON_DEMAND, daemonset, need, overlay, types
 from tests.standin.scenes import cluster_with, general, gpu
-from zonal_ri.karpenter.refill import Refiller, RefillSettings
+from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
+from zonal_ri.karpenter.survey import NO_REQUESTS
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import ZONE
 from zonal_ri.kube.state import ClusterState
@@ -74,9 +75,11 @@ class Day:
         clock = self.cluster.clock
         self._syncer = Syncer(ClusterState(store), clock, timedelta(minutes=1), dry_run=False)
         self._refiller = Refiller(
-            ClusterState(store), clock, RefillSettings(), stopwatch=self.cluster.stopwatch
+            ClusterState(store),
+            clock,
+            RefillSettings(mode=Mode.ON if policy == REFILL else Mode.OFF),
+            stopwatch=self.cluster.stopwatch,
         )
-        self._synced_in = None
         self._measured_in = None
         self._changed_at = 0
 
@@ -99,16 +102,18 @@ class Day:
         cluster = self.cluster
         if self._policy == OVERLAY:
             self._keep_overlays()
-        versions = cluster.store.versions
-        state = (versions["NodePool"], versions["NodeClaim"], cluster.cloud.reserved())
-        if self._policy in (SYNC, REFILL) and state != self._synced_in:
-            self._synced_in = state
-            report = self._syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=False)
-            if report.errors:
-                raise RuntimeError(report.errors[0])
+        if self._policy not in (SYNC, REFILL):
+            return
+        requests = self._refiller.requests
+        report = self._syncer.sync(
+            cluster.name, cluster.catalog, cluster.snapshot, overlays=False, requests=requests
+        )
+        if report.errors:
+            raise RuntimeError(report.errors[0])
         # When all is quiet and refill knows of no move, waiting or not, planning again would find none.
         quiet = cluster.settled and now - self._changed_at > _RECENT + _RECENT_STEP
-        if self._policy == REFILL and (not quiet or self._refiller.outlook.possible):
+        has_a_move = self._policy == REFILL and self._refiller.outlook.possible
+        if not quiet or has_a_move or requests != NO_REQUESTS:
             self._refiller.step(cluster.catalog, cluster.snapshot())
 
     def _keep_overlays(self):
@@ -148,7 +153,7 @@ class Day:
     def _next_step(self, now):
         """Quiet time is skipped, but never past an action, an RI's end, a Job's end or the hour."""
         cluster = self.cluster
-        if not cluster.settled:
+        if not cluster.settled or self._refiller.requests != NO_REQUESTS:
             step = _BUSY_STEP
         elif now - self._changed_at < _RECENT:
             step = _RECENT_STEP

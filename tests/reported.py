@@ -11,7 +11,8 @@ from zonal_ri.accounting.offerings import Offering, Snapshot
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation import Cluster, consolidate
 from zonal_ri.inputs.documents import exports, files
-from zonal_ri.karpenter.render import Inputs, Renderer
+from zonal_ri.karpenter.render import Renderer
+from zonal_ri.karpenter.survey import Facts, Surveyor
 from zonal_ri.kube.objects import Objects
 from zonal_ri.scheduling import Manifests, place
 
@@ -96,13 +97,13 @@ class Case(list):
 
     def render(self, *pools):
         """The generated NodePools, and the notes as one text."""
-        inputs = Inputs(
+        facts = Facts(
             cluster="prod",
             objects=Objects.from_exports(exports.of(self)),
             catalog=catalog(),
             snapshot=Snapshot(offerings=pools),
-            overlays=False,
+            now=NOW,
             every_node_claim=False,
         )
-        nodepools, notes = Renderer(inputs).everything()
+        nodepools, notes = Renderer(Surveyor().survey(facts), overlays=False).everything()
         return nodepools, "\n".join(notes)

@@ -55,7 +55,12 @@ class Company:
         if cluster.clock() >= self._next_read:
             self._next_read = cluster.clock() + self.latest.refresh()
         report = self._syncer.sync(
-            cluster.name, cluster.catalog, cluster.snapshot, overlays=False, known=self.latest()
+            cluster.name,
+            cluster.catalog,
+            cluster.snapshot,
+            overlays=False,
+            known=self.latest(),
+            requests=self.refiller.requests,
         )
         assert not report.errors
 
@@ -75,7 +80,9 @@ class Company:
     def _read(self):
         if self.outage:
             raise UnavailableError(self.outage)
-        return KnownCommitments.of(self.commitments(), self.cluster.catalog, self.cluster.name)
+        return KnownCommitments.of(
+            self.commitments(), self.cluster.catalog, self.cluster.name, self.cluster.clock()
+        )
 
 
 def paid_nodes(*instance_types, original=None):

@@ -25,7 +25,7 @@ class Refilling:
         self.refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
 
     def __call__(self, snapshot=None):
-        self.sync()
+        self.sync(self.refiller.requests)
         self.refiller.step(self.cluster.catalog, snapshot or self.cluster.snapshot())
 
 

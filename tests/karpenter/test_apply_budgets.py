@@ -8,8 +8,8 @@ from tests.standin.scenes import budget, cluster_with, general, gpu, syncing
 from tests.world import G5, A
 from zonal_ri.consolidation import Cluster, Settings, consolidate
 from zonal_ri.consolidation.plan import Overrun
-from zonal_ri.consolidation.search.limits import UNDERUTILIZED
 from zonal_ri.consolidation.search.problem import build_problem
+from zonal_ri.kube.budgets import UNDERUTILIZED
 from zonal_ri.kube.cluster import KINDS
 from zonal_ri.kube.shared_budgets import SharedBudgets
 from zonal_ri.launches.model import LaunchModel

@@ -64,7 +64,7 @@ def test_launches_fill_slots_first_then_the_regional_ri_and_then_what_is_cheapes
 
 def test_refill_fills_a_regional_ri_and_no_more_and_the_nodes_stay_there():
     cluster = paid_nodes(*["c6a.xlarge"] * 3)
-    company = Company(cluster, lambda b: b.ri(5, "m5.large", account="B"))
+    company = Company(cluster, lambda b: b.ri(4, "m5.large", account="B"))
     assert company.bill() == pytest.approx(3 * 0.153)
     cluster.run(1200, company.refill)
     assert (fleet(cluster), len(cluster.evictions)) == ({"m5.xlarge": 2, "c6a.xlarge": 1}, 2)

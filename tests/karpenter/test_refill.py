@@ -24,7 +24,7 @@ from tests.world import G5, A, B
 from zonal_ri.accounting.offerings import UNREAD
 from zonal_ri.karpenter.apply import marks as apply_marks
 from zonal_ri.karpenter.refill import Mode
-from zonal_ri.karpenter.refill.slots import Settling
+from zonal_ri.karpenter.refill.settling import Settling
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, HOSTNAME, INSTANCE_TYPE, ZONE
 
@@ -278,14 +278,6 @@ def test_a_waiting_move_is_undone_by_sync_without_refill_and_by_remove():
         assert (marked(cluster), cluster.evictions) == ([], [])
 
 
-def test_it_waits_for_consolidate_apply():
-    cluster = paid_gpus(gpu_node("a"), gpu_node("b"))
-    cluster.api.patch("Node", "b", {"metadata": {"annotations": {"zonal-ri/apply": "x"}}})
-    refill = Refilling(cluster)
-    refill()
-    assert (marked(cluster), "consolidate --apply" in refill.refiller.outlook.notes[0]) == ([], True)
-
-
 def test_bad_settings_are_refused_before_the_cluster_is_opened(cli):
     sync = ("karpenter", "sync", "--cluster=prod", "--table=ledger", "--refill")
     cli(*sync, "--once").refused("--dry-run")
@@ -376,7 +368,7 @@ def test_an_unreadable_volume_keeps_only_nodes_that_use_volumes():
 
 
 def test_the_checker_catches_a_plan_that_overlooks_a_preference(monkeypatch):
-    monkeypatch.setattr("zonal_ri.kube.pod_spec.PodSpec.insisting", None)
+    monkeypatch.setattr("zonal_ri.kube.pod_spec.PodSpec.insisting", property(lambda spec: None))
     cluster = paid_gpus(gpu_node("stays", B, affinity=PREFERENCE))
     refill = Refilling(cluster)
     refill()

@@ -160,7 +160,7 @@ def test_it_is_the_original_pinned_and_capped(world, offline):
     ]
     del given["spec"]["template"]["spec"]["requirements"], made["spec"]["weight"]
     del made["spec"]["disruption"]["budgets"]
-    assert made["spec"] == given["spec"] | {"limits": {"cpu": "10", GPU: 5}}
+    assert made["spec"] == given["spec"] | {"limits": {"cpu": "8", GPU: 5}}  # two whole nodes
 
 
 @pytest.mark.parametrize("next_weight", [12, 90])

@@ -46,7 +46,7 @@ class Builder:
             self.instances[account, region_of(zone)].append(instance)
         return self
 
-    def ri(self, how_many, name, zone=None, account="A", slot_cost=0.1, id=None):
+    def ri(self, how_many, name, zone=None, account="A", slot_cost=0.1, id=None, end=None):
         region, instance_type, platform, tenancy = product(name)
         ri = ReservedInstance(
             id=id or f"ri-{next(self._numbers):06}",
@@ -59,7 +59,7 @@ class Builder:
             count=how_many,
             state="active",
             start=START,
-            end=END,
+            end=end or END,
             slot_cost=slot_cost,
         )
         self.ris[account, region].append(ri)

@@ -51,6 +51,7 @@ PRICES = {
     "g5.xlarge": 1.006,
     "g5.2xlarge": 1.212,
     "g6.xlarge": 0.8048,
+    "p5.48xlarge": 55.04,
 }
 
 _WATCHED_KINDS = (
@@ -82,17 +83,17 @@ class Eviction(NamedTuple):
 
 
 class MemoryCluster:
-    name = "prod"
-
-    def __init__(self, catalog=None, *, tick=5, startup_seconds=30, start=START):
+    def __init__(self, catalog=None, *, tick=5, startup_seconds=30, start=START, name="prod", beside=None):
+        """`beside` is another cluster, whose account and clock this one shares."""
+        self.name = name
         self.catalog = catalog or small_catalog()
-        self.clock = ManualClock(start)
+        self.clock = beside.clock if beside else ManualClock(start)
         self.tick = tick
         self.evictions = []
         self.store = Store(self.clock, self._note_eviction)
         self.api = Client(self.store)
         self.seen = ClusterState(self.api)  # for the code under test
-        self.cloud = Cloud(self.catalog, self.clock)
+        self.cloud = beside.cloud if beside else Cloud(self.catalog, self.clock)
         self.snapshot = self.cloud.snapshot
         self.bill = self.cloud.bill
         self.kubelets = Kubelets(self.store, self.cloud, startup_seconds)
@@ -173,13 +174,19 @@ class MemoryCluster:
 
     def run(self, seconds, each=None):
         """`each` is called at every tick, before the cluster's own controllers."""
+        self.run_together([self], seconds, each)
+
+    @staticmethod
+    def run_together(clusters, seconds, each=None):
+        clock, tick = clusters[0].clock, clusters[0].tick
         while seconds > 0:
-            self.clock.advance(min(self.tick, seconds))
-            seconds -= self.tick
+            clock.advance(min(tick, seconds))
+            seconds -= tick
             if each:
                 each()
-            if not self.settled or self.clock() - self._stepped_at >= _LONGEST_REST:
-                self.step()
+            for cluster in clusters:
+                if not cluster.settled or clock() - cluster._stepped_at >= _LONGEST_REST:
+                    cluster.step()
 
     @property
     def settled(self):

@@ -4,6 +4,7 @@ from datetime import timedelta
 
 from tests.objects import ON_DEMAND, OPT_IN, need, node_class, nodepool, original
 from tests.standin.memory import MemoryCluster
+from zonal_ri.karpenter.survey import NO_REQUESTS
 from zonal_ri.karpenter.sync import Syncer
 
 _CATEGORY = "karpenter.k8s.aws/instance-category"
@@ -31,8 +32,10 @@ def syncing(cluster, *, overlays=False):
     """Runs the real `Syncer` once, and returns what runs it again."""
     syncer = Syncer(cluster.seen, cluster.clock, timedelta(minutes=1), dry_run=False)
 
-    def sync():
-        report = syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=overlays)
+    def sync(requests=NO_REQUESTS):
+        report = syncer.sync(
+            cluster.name, cluster.catalog, cluster.snapshot, overlays=overlays, requests=requests
+        )
         assert not report.errors
 
     sync()

@@ -7,7 +7,8 @@ import pytest
 from tests.standin.scenes import budget, cluster_with, general, gpu, syncing
 from tests.standin.view import HASH
 from tests.world import G5, A
-from zonal_ri.karpenter import render
+from zonal_ri.capacity.races import Verdicts
+from zonal_ri.karpenter import render, turns
 from zonal_ri.kube.labels import INSTANCE_TYPE, NODEPOOL
 
 
@@ -103,7 +104,8 @@ def test_a_free_slot_blocks_a_cheaper_replacement(with_us, bill):
 
 # Nodes took 8 s to start in the real run. With slower ones the moves overlap, and no fifth node may go.
 @pytest.mark.parametrize(("startup_seconds", "at_once"), [(8, "10%"), (60, "10%"), (60, "100%")])
-def test_two_nodepools_that_share_a_pool_overshoot_it_in_one_burst(startup_seconds, at_once):
+def test_two_nodepools_that_share_a_pool_overshoot_it_in_one_burst(startup_seconds, at_once, monkeypatch):
+    monkeypatch.setattr(Verdicts, "judge", lambda *_: None)  # no launch was called off in the real run
     teams = ("blue", "green")
     nodepools = [gpu(team, labels={"team": team}, disruption=budget(at_once)) for team in teams]
     cluster = gpu_cluster(*nodepools, startup_seconds=startup_seconds)
@@ -116,7 +118,8 @@ def test_two_nodepools_that_share_a_pool_overshoot_it_in_one_burst(startup_secon
     assert (fleet(cluster), len(cluster.evictions)) == ({G5: 4, "g4dn.xlarge": 4}, 4)
 
 
-def test_a_budget_of_one_lets_two_nodes_drift_at_once():
+def test_a_budget_of_one_lets_two_nodes_drift_at_once(monkeypatch):
+    monkeypatch.setattr(turns, "sets_a_pace", lambda _: False)  # no turns were taken in the real run
     cluster = gpu_cluster(gpu(disruption=budget("1")))
     sync = syncing(cluster)
     cluster.deploy("train", 6, 2, "8Gi", gpus=1)

@@ -1,7 +1,7 @@
 """Everything that bears on one bill: each account's instances, and the commitments that are in force."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -95,6 +95,21 @@ class Organization:
     compute_plans_elsewhere: float | None = None
     unread: Sequence[Omission] = ()  # accounts or records that could not be read
     not_in_force: Sequence[Omission] = ()  # commitments that were read, and take no part in the bill
+
+    @property
+    def next_expiry(self) -> datetime | None:
+        """Of any RI or plan."""
+        ends = [ri.end for account in self.accounts for ri in account.ris]
+        return min(filter(None, [*ends, *(plan.end for plan in self.plans)]), default=None)
+
+    def lasting_beyond(self, time: datetime) -> "Organization":
+        """Without the RIs and plans that have ended by then."""
+
+        def lasts(commitment: ReservedInstance | SavingsPlan) -> bool:
+            return commitment.end is None or commitment.end > time
+
+        accounts = [replace(account, ris=list(filter(lasts, account.ris))) for account in self.accounts]
+        return replace(self, accounts=accounts, plans=list(filter(lasts, self.plans)))
 
     def shares(self, account: str, other: str) -> bool:
         """Whether the discounts of one can reach the usage of the other."""

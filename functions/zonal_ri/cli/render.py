@@ -22,7 +22,8 @@ from zonal_ri.errors import InputError, UnavailableError
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.notes import summarized
-from zonal_ri.karpenter.render import Inputs, Renderer
+from zonal_ri.karpenter.render import Renderer
+from zonal_ri.karpenter.survey import Facts, Surveyor
 from zonal_ri.kube.objects import Objects
 
 
@@ -53,7 +54,7 @@ def render(
         )
     priced_by = inputs.commitments
     catalog = inputs.catalog(prices=priced_by.reach_beyond_the_pools)
-    known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster)
+    known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster, inputs.clock())
     if known.failure:
         warn([known.failure])
     outage = []
@@ -67,16 +68,16 @@ def render(
             ) from error
         snapshot = UNREAD
         outage.append(f"the ledger was not read: {error}")
-    to_render = Inputs(
+    facts = Facts(
         cluster=cluster,
         objects=objects,
         snapshot=snapshot,
         catalog=catalog,
+        now=inputs.clock(),
         known=known,
-        overlays=overlays,
         every_node_claim=bool(outage),
     )
-    manifests, notes = Renderer(to_render).everything()
+    manifests, notes = Renderer(Surveyor().survey(facts), overlays=overlays).everything()
     warn(outage + (notes if verbose else summarized(notes)))
     if not inputs.exports.has("DaemonSet"):
         warn(["no DaemonSet was given, so none was checked for selecting a NodePool by name"])

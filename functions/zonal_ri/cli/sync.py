@@ -1,7 +1,7 @@
 from dataclasses import replace
 from datetime import UTC, datetime
 from threading import Event
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -44,6 +44,9 @@ from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.catalog import LatestCatalog
 from zonal_ri.service.commitments import LatestCommitments
 from zonal_ri.service.process import run_until_stopped
+
+if TYPE_CHECKING:
+    from zonal_ri.kube.client import Kube
 
 
 @with_commitments
@@ -105,10 +108,10 @@ def sync(
     if once:
         state = ClusterState(kube)
         syncer = Syncer(state, _now, duration, dry_run=dry_run)
-        inputs = inputs.for_cluster(node_instance_ids(kube.export("NodeClaim")))
+        inputs = _in_the_cluster(inputs, kube)
         priced_by = inputs.commitments
         catalog = inputs.catalog(prices=refill or priced_by.reach_beyond_the_pools)
-        known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster)
+        known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster, inputs.clock())
         report = syncer.sync(cluster, catalog, inputs.snapshot, overlays=overlays, known=known)
         if refill and not report.errors:
             _add_refills(report, Refiller(state, _now, refill_settings), catalog, inputs.snapshot(), known)
@@ -122,10 +125,6 @@ def sync(
     from zonal_ri.service.controller import Controller, Options
     from zonal_ri.service.server import serving
 
-    def reopen() -> Inputs:
-        """Files are read again too, since a job may be renewing them."""
-        return open_inputs(files, table=table, at=at, region=region, commitments=commitments)
-
     def work(stop: Event) -> None:
         catalog = LatestCatalog(inputs.catalog)
         catalog.keep_fresh(stop)
@@ -137,15 +136,27 @@ def sync(
             refill=refill_settings,
             verbose=verbose,
         )
-        known = LatestCommitments(lambda: KnownCommitments.of(reopen().commitments, catalog(), cluster), _now)
+
+        def read_commitments() -> KnownCommitments:
+            """Files are read again too, since a job may be renewing them."""
+            renewed = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+            return KnownCommitments.of(_in_the_cluster(renewed, kube).commitments, catalog(), cluster, _now())
+
+        known = LatestCommitments(read_commitments, _now)
         known.keep_fresh(stop)
-        controller = Controller(kube, inputs.snapshot, catalog, _now, options, known)
+        claiming = None if isinstance(inputs, OfflineInputs) else inputs.ledger
+        controller = Controller(kube, inputs.snapshot, catalog, _now, options, known, claiming=claiming)
         metrics = registry(inputs, catalog, lambda: controller.syncer.objects.manifests, all_types=all_types)
         metrics.register(controller)
         with serving(metrics, controller.health, host, port):
             controller.run(stop)
 
     run_until_stopped(work)
+
+
+def _in_the_cluster(inputs: Inputs, kube: "Kube") -> Inputs:
+    """Its instances tell which account of an Organization it is in."""
+    return inputs.for_cluster(node_instance_ids(kube.export("NodeClaim")))
 
 
 def _refill_mode(refill: bool, dry_run: bool) -> Mode:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from zonal_ri.accounting.times import iso, parse_duration
-from zonal_ri.consolidation.eviction import objection_to_evicting
+from zonal_ri.consolidation.eviction import Harm, objection_to_evicting
 from zonal_ri.kube.cluster import Cluster, PodSelector
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, is_custom
 from zonal_ri.kube.nodes import DISRUPTED, Node
@@ -25,9 +25,12 @@ class Blockers:
     pinned: dict[str, str]  # why each pod may not be evicted, by key
 
 
-def find_blockers(cluster: Cluster, now: datetime, *, unattended: bool) -> Blockers:
+def find_blockers(
+    cluster: Cluster, now: datetime, *, unattended: bool, for_karpenter: bool = False
+) -> Blockers:
+    """`for_karpenter` leaves out the objections to an eviction that Karpenter does not share."""
     pinned: dict[str, str] = {}
-    for pod, reason in _reasons_to_pin(cluster, now, unattended):
+    for pod, reason in _reasons_to_pin(cluster, now, unattended, for_karpenter):
         pinned.setdefault(pod.key, reason)
 
     nodes = {}
@@ -97,11 +100,15 @@ def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str]) -> str |
     return None
 
 
-def _reasons_to_pin(cluster: Cluster, now: datetime, unattended: bool) -> Iterator[tuple[Pod, str]]:
+def _reasons_to_pin(
+    cluster: Cluster, now: datetime, unattended: bool, for_karpenter: bool
+) -> Iterator[tuple[Pod, str]]:
     """A pod can have several. The first is the one that is reported."""
     for pod in cluster.pods:
         objection = objection_to_evicting(pod, now)
-        if objection and objection.bars(unattended=unattended):
+        if objection and (
+            objection.harm is Harm.PROTECTED if for_karpenter else objection.bars(unattended=unattended)
+        ):
             yield pod, objection.reason
         if pod.reschedulable and (reason := _unmodelled_constraint(pod)):
             yield pod, reason

@@ -1,8 +1,6 @@
 """What Karpenter would do with a node that has drifted, and what that would save.
 
 Refill cannot choose a node's replacement. It can only choose the node, so it must foresee Karpenter's answer.
-Karpenter takes the pods largest first. Each goes to the first running node with room, or else to a
-replacement that is already planned, or else to a new one from the heaviest NodePool within its limits.
 """
 
 from collections import Counter
@@ -13,21 +11,24 @@ from functools import cache, partial
 
 import numpy as np
 
-from zonal_ri.accounting.pools import SPOT
+from zonal_ri.capacity.races import mostly_covered
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation.bounds import NO_BOUNDS
 from zonal_ri.consolidation.checker import Checker
-from zonal_ri.consolidation.drift_topology import ANYWHERE, Anywhere, Openings
 from zonal_ri.consolidation.plan import Move, Settings
-from zonal_ri.consolidation.search.arrays import Floats, Ints, Mask
-from zonal_ri.consolidation.search.fleet import Fleet, Load, NewNode, Step
+from zonal_ri.consolidation.search.fleet import Fleet, Step
+from zonal_ri.consolidation.search.limits import Limits
 from zonal_ri.consolidation.search.moves import MoveBuilder
 from zonal_ri.consolidation.search.problem import build_problem
+from zonal_ri.consolidation.simulation import PlannedNode, Simulation
+from zonal_ri.consolidation.stuck import Stuck, find_stuck
 from zonal_ri.kube.cluster import Cluster
+from zonal_ri.kube.quantities import CPU, NODES, ONE
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.money import MICROS
+from zonal_ri.pricing.spare import is_allowance
 from zonal_ri.pricing.worst_case import may_raise
 
 # Karpenter uses whatever a NodePool allows, so none of the limits that `consolidate` sets itself applies.
@@ -38,18 +39,10 @@ _AS_KARPENTER = Settings(max_nodes=1, allow_spot=True, allow_accelerated=True, u
 class Replacement:
     node: str
     slots: Counter[str]  # the free slots that it fills, by pool id, and the vCPUs, by allowance id
+    launches: list[tuple[str, int]]  # each new node's NodePool, and its slots there
     hourly_saving: float
     evictions: int
     step: Step = field(repr=False, compare=False)
-
-
-@dataclass
-class _PlannedNode:
-    """Like a NodeClaim, it keeps every option open that still holds its pods."""
-
-    options: Ints
-    requested: Ints  # [resources]
-    load: Load
 
 
 class DriftModel:
@@ -76,22 +69,13 @@ class DriftModel:
         )
         # `refills` applies the doubts itself, so that it can also say what they hold up.
         self._doubts = self._problem.doubts
-        self._problem = replace(self._problem, doubts=())
-        hosts = self._problem.hosts
-        # The pods of a node that is draining will need some of the free room, and we cannot tell which.
-        self._leaving = [number for number, node in enumerate(hosts.nodes) if node.leaving]
-        self._free_room_is_known = not self._leaving
-        by_nodepool: dict[str | None, list[int]] = {}
-        for host in hosts.launchable.tolist():  # these come heaviest NodePool first
-            by_nodepool.setdefault(hosts.nodepools[host], []).append(host)
-        self._options_by_nodepool = [np.array(options) for options in by_nodepool.values()]
+        self._problem = replace(
+            self._problem, doubts=(), limits=_with_launches_under_way(self._problem.limits, cluster)
+        )
+        self._leaving = [number for number, node in enumerate(self._problem.hosts.nodes) if node.leaving]
+        self._simulation = Simulation(self._problem)
         # Every call of `refills` starts from the cluster as it is.
         self._first_look = cache(partial(self._replacement, Fleet(self._problem), self._problem.bill))
-
-    @property
-    def left_alone(self) -> Mapping[str, str]:
-        """Why each node that Karpenter itself would not move must stay."""
-        return self._problem.left_alone
 
     @property
     def held_back(self) -> Mapping[str, str]:
@@ -99,22 +83,39 @@ class DriftModel:
         return self._problem.gate.held_back
 
     def refills(
-        self, nodes: Collection[str], spare: Counter[str], least: float, *, trusting: bool = False
+        self,
+        nodes: Collection[str],
+        spare: Counter[str],
+        least: float,
+        *,
+        trusting: bool = False,
+        lifted: Mapping[str, int] | None = None,
     ) -> Iterator[Replacement]:
-        """Replacements that fill some of the `spare` slots, each as if those before it had been made.
+        """Replacements of `nodes`, which the caller has found to be movable, that fill some `spare` slots.
 
-        The one that saves the most for each disruption comes first. Each saves at least `least`.
+        Each is as if those before it had been made, and saves at least `least`.
+        The one that saves the most for each disruption comes first.
         `trusting` takes it that the commitments which were not read do not exist.
+        `lifted` has some NodePools, and the millicores that each could launch if its cap were raised.
+        With it, even if it is empty, a node may overhang an allowance.
         """
         problem = self._problem
         fleet = Fleet(problem)
         bill = problem.bill
         spare = spare.copy()
+        if lifted:
+            raised = [
+                lifted.get(name, 0) if resource == CPU else 0 for name, resource in problem.limits.names
+            ]
+            fleet.headroom = np.where(raised, np.maximum(fleet.headroom, raised), fleet.headroom)
 
         def worthwhile(node: int) -> Replacement | None:
-            found = self._replacement(fleet, bill, node) if fleet.steps else self._first_look(node)
-            fills_spare_slots = found and found.slots and found.slots <= spare
-            return found if found and fills_spare_slots and found.hourly_saving >= least else None
+            found = self._replacement(fleet, bill, node) if fleet.steps or lifted else self._first_look(node)
+            if not (
+                found and _fills(found.slots, spare, lifted is not None) and found.hourly_saving >= least
+            ):
+                return None
+            return replace(found, slots=found.slots & spare)
 
         wanted = [node for node in problem.candidates if problem.hosts.nodes[node].name in nodes]
         paid = [node for node in wanted if fleet.saving([node], [])]
@@ -137,6 +138,9 @@ class DriftModel:
             spare -= replacement.slots
             received_pods.update(step.onto)
 
+    def stuck(self, nodes: Collection[str], closable: Collection[str]) -> Iterator[Stuck]:
+        return find_stuck(self._problem, nodes, closable)
+
     def checked(self, replacement: Replacement) -> Move:
         """For the first of `refills`. Raises UnsafePlanError if it breaks a rule."""
         (move,) = MoveBuilder(self._problem).plan([replacement.step])
@@ -152,6 +156,7 @@ class DriftModel:
         return Replacement(
             node=self._problem.hosts.nodes[node].name,
             slots=self._slots_filled(bill, step.launched_hosts),
+            launches=list(map(self._slots_in_nodepool, step.launched_hosts)),
             hourly_saving=saving / MICROS,
             evictions=fleet.loads[node].total(),
             step=step,
@@ -177,37 +182,21 @@ class DriftModel:
                 slots[charge.pool_id] += 1
         return slots
 
+    def _slots_in_nodepool(self, host: int) -> tuple[str, int]:
+        launch = self._problem.hosts.option(host).launch
+        in_allowance = launch.nodepool in self._allowances
+        return launch.nodepool, self._catalog.types[launch.instance_type].vcpus if in_allowance else 1
+
     def _simulate(self, fleet: Fleet, node: int) -> Step | None:
         """None if some pod would have nowhere to go, or the move would break one of our rules."""
-        groups = self._problem.groups
-        step = Step([node])
-        room = fleet.room.copy()
-        open_nodes = fleet.running & self._free_room_is_known
-        open_nodes[node] = False
-        headroom = fleet.headroom_after([node], [])
-        planned: list[_PlannedNode] = []
-
-        for group in sorted(fleet.loads[node].elements(), key=lambda g: tuple(-groups.requests[g, :2])):
-            has_room = open_nodes & fleet.allowed[:, group] & (room >= groups.requests[group]).all(axis=1)
-            openings = ANYWHERE
-            if group in groups.ties:
-                openings = Openings(fleet, self._with_launches(step, planned), groups.ties[group])
-            target = self._first_without_conflict(openings.running(has_room), step, group)
-            if target is not None:
-                room[target] -= groups.requests[group]
-                step.onto.setdefault(target, Load())[group] += 1
-            elif not self._join(planned, group, openings):
-                new = self._open(group, headroom, openings)
-                if new is None:
-                    return None
-                planned.append(new)
-                # Karpenter charges a NodePool's limits for the largest type that the new node may become.
-                headroom = headroom - self._problem.limits.uses[new.options].max(axis=0)
-        step = self._with_launches(step, planned)
+        found = self._simulation.removing(fleet, [node])
+        if found is None:
+            return None
+        step, planned = found
         # Karpenter's order suits the rules, but the pods may return in another.
         return step if fleet.permits(step) and self._is_within_bounds(fleet, step, planned) else None
 
-    def _is_within_bounds(self, fleet: Fleet, step: Step, planned: list[_PlannedNode]) -> bool:
+    def _is_within_bounds(self, fleet: Fleet, step: Step, planned: list[PlannedNode]) -> bool:
         """EC2 may pick any option that a new node keeps open, so each of them must be."""
         problem = self._problem
         bounds = problem.groups.bounds
@@ -226,56 +215,22 @@ class DriftModel:
                         return False
         return True
 
-    def _with_launches(self, step: Step, planned: list[_PlannedNode]) -> Step:
-        return replace(step, launch=[NewNode(self._what_ec2_picks(new.options), new.load) for new in planned])
 
-    def _first_without_conflict(self, nodes: Mask, step: Step, group: int) -> int | None:
-        free_of_conflict = (
-            n for n in nodes.nonzero()[0].tolist() if not self._conflict(step.onto.get(n), group)
-        )
-        return next(free_of_conflict, None)
+def _fills(slots: Counter[str], spare: Counter[str], may_overhang: bool) -> bool:
+    overhanging = slots - spare
+    return bool(slots) and all(
+        may_overhang and is_allowance(id) and mostly_covered(slots[id], spare[id]) for id in overhanging
+    )
 
-    def _conflict(self, load: Load | None, group: int) -> bool:
-        return load is not None and any(other in load for other in self._problem.groups.conflicts[group])
 
-    def _join(self, planned: list[_PlannedNode], group: int, openings: Anywhere) -> bool:
-        for position, new in sorted(enumerate(planned), key=lambda each: each[1].load.total()):
-            if self._conflict(new.load, group) or not openings.may_join(position):
-                continue
-            requested = new.requested + self._problem.groups.requests[group]
-            if len(options := openings.narrow(self._holding(new.options, group, requested))):
-                new.options = options
-                new.requested = requested
-                new.load[group] += 1
-                return True
-        return False
-
-    def _open(self, group: int, headroom: Floats, openings: Anywhere) -> _PlannedNode | None:
-        requested = self._problem.groups.requests[group]
-        for options in self._options_by_nodepool:
-            uses = self._problem.limits.uses[options]
-            within_limits = options[((uses == 0) | (uses <= headroom)).all(axis=1)]
-            if len(fitting := openings.narrow(self._holding(within_limits, group, requested))):
-                return _PlannedNode(fitting, requested, Load([group]))
-        return None
-
-    def _holding(self, options: Ints, group: int, requested: Ints) -> Ints:
-        """Those that would take a pod of the group, and have room for all that is requested."""
-        hosts = self._problem.hosts
-        holding: Ints = options[
-            hosts.allowed[options, group] & (hosts.room[options] >= requested).all(axis=1)
-        ]
-        return holding
-
-    def _what_ec2_picks(self, options: Ints) -> int:
-        """Spot if the NodePool allows it, and then the lowest list price. Karpenter knows nothing of RIs."""
-
-        def preference(host: int) -> tuple[bool, float]:
-            option = self._problem.hosts.option(host)
-            return option.launch.capacity_type != SPOT, option.price or float("inf")
-
-        chosen: int = min(options.tolist(), key=preference)
-        return chosen
+def _with_launches_under_way(limits: Limits, cluster: Cluster) -> Limits:
+    """A NodeClaim counts against its NodePool's limits before it has a node."""
+    used = Counter[tuple[str | None, str]]()
+    for claim in cluster.manifests.node_claims:
+        if claim.node_name not in cluster.nodes and not claim.deleting:
+            size = {**(claim.capacity or claim.requests), NODES: ONE}
+            used.update({(claim.nodepool, resource): amount for resource, amount in size.items()})
+    return replace(limits, headroom=limits.headroom - [used[name] for name in limits.names])
 
 
 def _saving_per_disruption(replacement: Replacement) -> float:

@@ -54,7 +54,8 @@ _GROUP_KINDS = frozenset({"LeaderWorkerSet", "JobSet", "RayCluster", "SparkAppli
 
 
 class Harm(Enum):
-    FORBIDDEN = auto()  # the pod asks not to be evicted
+    PROTECTED = auto()  # Karpenter itself would not evict it
+    FORBIDDEN = auto()  # it asks not to be evicted, in words that Karpenter does not read
     GONE_FOR_GOOD = auto()
     LOSES_WORK = auto()
     RESTARTS_GROUP = auto()
@@ -67,7 +68,7 @@ class Objection:
 
     def bars(self, *, unattended: bool) -> bool:
         """A person who reads the plan may accept a restart, which is then a named risk."""
-        return unattended or self.harm in (Harm.FORBIDDEN, Harm.GONE_FOR_GOOD)
+        return unattended or self.harm in (Harm.PROTECTED, Harm.FORBIDDEN, Harm.GONE_FOR_GOOD)
 
 
 def objection_to_evicting(pod: Pod, now: datetime) -> Objection | None:
@@ -75,7 +76,7 @@ def objection_to_evicting(pod: Pod, now: datetime) -> Objection | None:
     if pod.metadata.deletion_timestamp:
         return None
     if _do_not_disrupt(pod, now):
-        return Objection(Harm.FORBIDDEN, f"it is annotated {DO_NOT_DISRUPT}")
+        return Objection(Harm.PROTECTED, f"it is annotated {DO_NOT_DISRUPT}")
     if not pod.reschedulable:  # it belongs to its node
         return None
     for key, value in _ASKING_TO_STAY:

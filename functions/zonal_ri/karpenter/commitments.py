@@ -1,6 +1,7 @@
 """What `sync` knows of the commitments beyond the ledger's Zonal RIs."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Self
 
 from zonal_ri.accounting.commitments import Commitments
@@ -21,7 +22,7 @@ class KnownCommitments:
     expired: bool = False  # not read yet, or too old even to set caps from
 
     @classmethod
-    def of(cls, commitments: Commitments, catalog: Catalog, cluster: str) -> Self:
+    def of(cls, commitments: Commitments, catalog: Catalog, cluster: str, now: datetime) -> Self:
         """Raises UnknownBillError."""
         if not commitments.reach_beyond_the_pools:
             return cls(commitments=commitments)
@@ -31,13 +32,13 @@ class KnownCommitments:
             for instance in commitments.launched_by_karpenter(cluster)
             if instance.charged_as and is_for_allowance(instance.nodepool or "")
         ]
-        return cls(commitments=commitments, spare=Spare.of(commitments.replacing(own, ()), catalog))
+        return cls(commitments=commitments, spare=Spare.of(commitments.replacing(own, ()), catalog, now))
 
     @classmethod
-    def as_far_as_known(cls, commitments: Commitments, catalog: Catalog, cluster: str) -> Self:
+    def as_far_as_known(cls, commitments: Commitments, catalog: Catalog, cluster: str, now: datetime) -> Self:
         """If the bill is unknown, the Zonal RIs' caps are still set, and the others are held."""
         try:
-            return cls.of(commitments, catalog, cluster)
+            return cls.of(commitments, catalog, cluster, now)
         except UnknownBillError as error:
             return cls(failure=str(error), expired=True)
 

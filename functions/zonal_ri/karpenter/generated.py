@@ -29,7 +29,7 @@ CAPPED_AT = "zonal-ri/capped-at"
 # A generated name holds a seven-digit number in base 36, which decides the order of equal weights.
 _ORDER_DIGITS = 7
 _HIGHEST_ORDER: int = 36**_ORDER_DIGITS - 1
-_ONE_VCPU = 36**4
+_ONE_VCPU: int = 36**4
 # An allowance has no capacity reserved, so it is tried after every pool.
 _ALLOWANCE_ORDER = "0" * _ORDER_DIGITS
 _ALLOWANCE_NAME = re.compile(rf"{GENERATED_PREFIX}.*-{_ALLOWANCE_ORDER}-.*-any-[0-9a-f]{{8}}")
@@ -154,11 +154,11 @@ def _pinned(requirements: list[Manifest], pins: dict[str, list[str]]) -> list[Ma
     return result
 
 
-def following(existing: NodePool, original: NodePool) -> Manifest:
+def following(existing: NodePool, original: NodePool) -> Manifest | None:
     """A generated NodePool that no pair asks for, copied again from the original as that is now."""
     pool_id = existing.metadata.annotations.get(POOL, "")
     if pool_id.count("/") != 3:  # someone has edited the annotation, so its pins are not known
-        return from_existing(existing)
+        return None
     zone, name, _, tenancy = pool_id.split("/")
     pins = {labels.INSTANCE_TYPE: [name], labels.ZONE: [zone]}
     if is_for_allowance(existing.name):

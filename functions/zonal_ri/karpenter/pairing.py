@@ -7,11 +7,15 @@ the set of pools changes.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
+from functools import cache
 from itertools import product
 
 from zonal_ri.accounting.offerings import Offering
+from zonal_ri.capacity.ending import notice_for_launches
+from zonal_ri.capacity.takers import slots_in
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.karpenter import generated, protection
@@ -24,31 +28,24 @@ from zonal_ri.kube.objects import Objects, Unreadable
 from zonal_ri.kube.ours import is_ours
 from zonal_ri.launches.fences import POOLS, why_closed_to
 from zonal_ri.launches.model import LaunchModel
-from zonal_ri.launches.template import why_not_ready
+from zonal_ri.launches.template import NodeTemplate, why_not_ready
 from zonal_ri.pricing.spare import Allowance
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Pair:
     original: NodePool
-    pool_id: str
-    hardware: Hardware
+    pool_id: str  # or the allowance's
     nodepool: Manifest  # the generated one, before its CPU limit is set
+    slot_size: Mapping[str, float]  # the most of each resource that one slot counts for in a limit
+    notice: timedelta  # how long a slot must last to be worth a launch
     why_too_dear: str | None  # prices change, so this holds the NodePool and does not retire it
-
-
-@dataclass(frozen=True)
-class AllowancePair:
-    original: NodePool
-    allowance: Allowance
-    nodepool: Manifest
-    why_too_dear: str | None
 
 
 @dataclass
 class Pairing:
+    launches: LaunchModel  # of the user's own NodePools
     pairs: dict[str, Pair] = field(default_factory=dict)  # by the generated NodePool's name
-    allowance_pairs: dict[str, AllowancePair] = field(default_factory=dict)  # likewise
     eligible: set[str] = field(default_factory=set)  # the originals that may have generated NodePools
     # Originals that an unreadable object concerns, and why. Their generated NodePools stay as they are.
     in_doubt: dict[str, str] = field(default_factory=dict)
@@ -71,9 +68,10 @@ class Matchmaker:
         self._pools = sorted(pools, key=lambda pool: pool.pool_id)
         self._launches = LaunchModel(catalog, self._objects.manifests, self._pools)
         self._rules = Eligibility(self._launches, objects.daemonsets, objects.pods)
+        self._template = cache(lambda name: NodeTemplate.of(self._launches, self._rules.originals[name]))
 
     def pairing(self, allowances: Iterable[Allowance] = ()) -> Pairing:
-        pairing = Pairing()
+        pairing = Pairing(self._launches)
         for original in self._objects.originals:
             if doubt := next(self._doubts(original), None):
                 pairing.in_doubt[original.name] = doubt
@@ -142,10 +140,32 @@ class Matchmaker:
             pairing.conflicts.append(name)
             return f"a NodePool that is not ours has the name {name}"
         nodepool = self._nodepool(name, original, pool, hardware)
-        too_dear = self._rules.why_too_dear(original, [hardware.name])
-        pairing.pairs[name] = Pair(original, pool.pool_id, hardware, nodepool, too_dear)
-        pairing.notes += self._warnings(name, pairing.pairs[name])
+        pairing.pairs[name] = self._pair(original, pool.pool_id, nodepool, [hardware.name])
+        pairing.notes += self._warnings(name, pairing.pairs[name], hardware)
         return None
+
+    def _pair(self, original: NodePool, pool_id: str, nodepool: Manifest, types: Sequence[str]) -> Pair:
+        template = self._template(original.name)
+        slot_size = {}
+        for resource in original.spec.limits:
+            slot_size[resource] = max(
+                template.size_of(name, resource) / slots_in(pool_id, self._catalog.types[name])
+                for name in types
+            )
+        disruption = original.spec.disruption
+        consolidates = (
+            disruption.consolidation_policy != "WhenEmpty" and disruption.consolidate_after != "Never"
+        )
+        return Pair(
+            original=original,
+            pool_id=pool_id,
+            nodepool=nodepool,
+            slot_size=slot_size,
+            notice=notice_for_launches(
+                template.list_price(types), template.cheapest(), consolidates=consolidates
+            ),
+            why_too_dear=self._rules.why_too_dear(original, types),
+        )
 
     def _shadowed_pools(self, pairing: Pairing) -> Iterator[str]:
         """A heavier NodePool takes the pods first, so slots idle unless it can fill them too."""
@@ -175,8 +195,7 @@ class Matchmaker:
             nodepool = generated.for_allowance(name, original, allowance, instance_types, weight)
             generated.keep_out_of(self._rules.local_zones_of(original), nodepool["spec"])
             nodepool = protection.noting_users_budget(nodepool, original)
-            too_dear = self._rules.why_too_dear(original, instance_types)
-            pairing.allowance_pairs[name] = AllowancePair(original, allowance, nodepool, too_dear)
+            pairing.pairs[name] = self._pair(original, allowance.id, nodepool, instance_types)
 
     def _nodepool(self, name: str, original: NodePool, pool: Offering, hardware: Hardware) -> Manifest:
         weight = self._rules.weight(original, hardware)
@@ -184,11 +203,11 @@ class Matchmaker:
         nodepool = generated.from_original(name, original, pool, weight, reserved=reserved)
         return protection.noting_users_budget(nodepool, original)
 
-    def _warnings(self, name: str, pair: Pair) -> Iterator[str]:
+    def _warnings(self, name: str, pair: Pair, hardware: Hardware) -> Iterator[str]:
         original = pair.original
         if reason := why_not_ready(original, self._objects.manifests.class_of(original)):
             yield Note(f"{name} may not launch for now: {reason}", "generated NodePools are not Ready")
-        if resource := self._rules.limit_below_one_node(original, pair.hardware):
+        if resource := self._rules.limit_below_one_node(original, hardware):
             line = f"{name} cannot launch: {original.name}'s limit on {resource} is below one node"
             yield Note(line, "generated NodePools cannot launch")
         for other in self._rules.overtaken(original):

@@ -45,6 +45,13 @@ def hold(nodepool: Manifest, *, last_cap: float, in_use: int) -> Manifest:
     return protected(capped(nodepool, int(min(last_cap, in_use))))
 
 
+def with_shared_budget(nodepool: Manifest, budget: Manifest) -> Manifest:
+    budgets = _budgets(nodepool)
+    if len(budgets) >= _MOST_BUDGETS:
+        return nodepool
+    return _annotated(_with_budgets(nodepool, [*budgets, budget]), SHARED_BUDGETS, json.dumps([budget]))
+
+
 def without_shared_budgets(nodepool: Manifest) -> Manifest:
     """Ours come last, so an equal budget of the user's stays."""
     annotations = dict(nodepool["metadata"].get("annotations", {}))
@@ -64,11 +71,7 @@ def is_protected(nodepool: Manifest) -> bool:
 
 def noting_users_budget(nodepool: Manifest, source: NodePool) -> Manifest:
     """`source` is the NodePool whose budgets it was given."""
-    if not _user_forbids_consolidation(source):
-        return nodepool
-    metadata = nodepool["metadata"]
-    annotations = metadata["annotations"] | {USERS_BUDGET: "true"}
-    return nodepool | {"metadata": metadata | {"annotations": annotations}}
+    return _annotated(nodepool, USERS_BUDGET, "true") if _user_forbids_consolidation(source) else nodepool
 
 
 def up_to_date(existing: NodePool, objects: "Objects") -> Manifest:
@@ -76,8 +79,22 @@ def up_to_date(existing: NodePool, objects: "Objects") -> Manifest:
     name = existing.metadata.annotations.get(ORIGINAL)
     original = next((each for each in objects.originals if each.name == name), None)
     if original is None or not _can_be_followed(original, objects):
-        return noting_users_budget(from_existing(existing), existing)
-    return noting_users_budget(following(existing, original), original)
+        return _as_it_is(existing)
+    followed = following(existing, original)
+    return noting_users_budget(followed, original) if followed else _as_it_is(existing)
+
+
+def _as_it_is(existing: NodePool) -> Manifest:
+    shared = existing.metadata.annotations.get(SHARED_BUDGETS)
+    nodepool = from_existing(existing)
+    if shared:
+        nodepool = without_shared_budgets(_annotated(nodepool, SHARED_BUDGETS, shared))
+    return noting_users_budget(nodepool, existing)
+
+
+def _annotated(nodepool: Manifest, key: str, text: str) -> Manifest:
+    metadata = nodepool["metadata"]
+    return nodepool | {"metadata": metadata | {"annotations": metadata["annotations"] | {key: text}}}
 
 
 def _can_be_followed(original: NodePool, objects: "Objects") -> bool:

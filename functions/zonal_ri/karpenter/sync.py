@@ -10,17 +10,20 @@ from zonal_ri.accounting.offerings import UNREAD, Snapshot
 from zonal_ri.accounting.times import Clock, iso
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import ZonalRiError
+from zonal_ri.karpenter.call_off import Referee
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.drift_marks import unmark
 from zonal_ri.karpenter.generated import CAPPED_AT, Manifest
-from zonal_ri.karpenter.pairing import Matchmaker, Pairing, users_objects
-from zonal_ri.karpenter.protection import USERS_BUDGET
-from zonal_ri.karpenter.render import Inputs, Renderer, Wanted, retire_the_rest
+from zonal_ri.karpenter.protection import SHARED_BUDGETS, USERS_BUDGET
+from zonal_ri.karpenter.render import Renderer, Wanted, retire_the_rest
+from zonal_ri.karpenter.survey import NO_REQUESTS, Facts, Requests, Survey, Surveyor
+from zonal_ri.karpenter.turns import Turns
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.objects import KARPENTER_KINDS, Objects
 from zonal_ri.kube.ours import GENERATED
 from zonal_ri.kube.state import ClusterState
 from zonal_ri.last_result import LastResult
+from zonal_ri.ledger.client import Ledger
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,10 @@ class Change:
     kind: str
     name: str
     cpu: str | None
+
+    @property
+    def calls_off_a_launch(self) -> bool:
+        return (self.action, self.kind) == ("delete", "NodeClaim")
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,10 @@ class Report:
 
 
 class Syncer:
-    """`may_write` is asked before each write, so that a replica stops as soon as it ceases to lead."""
+    """`may_write` is asked before each write, so that a replica stops as soon as it ceases to lead.
+
+    With `claiming`, each launch takes a claim in that ledger, which settles a race with another cluster.
+    """
 
     def __init__(
         self,
@@ -69,7 +79,9 @@ class Syncer:
         *,
         dry_run: bool,
         may_write: Callable[[], bool] = lambda: True,
+        claiming: Ledger | None = None,
     ) -> None:
+        self.survey: Survey | None = None  # of the last pass
         self.objects = Objects.of([])  # as last read
         self._state = state
         self._kube = state.kube
@@ -78,7 +90,9 @@ class Syncer:
         self._dry_run = dry_run
         self._may_write = may_write
         self._last_snapshot = UNREAD
-        self._pairing = LastResult[Pairing]()
+        self._surveyor = Surveyor()
+        self._referee = Referee(state, clock, None if dry_run else claiming)
+        self._turns = Turns()
         self._wanted = LastResult[Wanted]()
 
     def read_cluster(self, kinds: Iterable[str] = KARPENTER_KINDS) -> Objects:
@@ -93,19 +107,26 @@ class Syncer:
         *,
         overlays: bool,
         known: KnownCommitments = NOT_CONSIDERED,
+        requests: Requests = NO_REQUESTS,
     ) -> Report:
         report = Report(not_seen=known.for_moves.not_seen)
-        inputs = Inputs(
+        facts = Facts(
             cluster=cluster,
             snapshot=self._read_ledger(ledger, report),
             objects=self.read_cluster(),
             catalog=catalog,
-            overlays=overlays,
-            every_node_claim=True,
+            now=self._clock(),
             known=known,
+            races=self._referee.races(),
+            requests=requests,
         )
-        wanted = self._wanted.of(inputs, lambda: Renderer(inputs).wanted(self._pair(inputs)))
-        return self._apply(wanted, report)
+        survey = self.survey = self._surveyor.survey(facts)
+        wanted = self._wanted.of((survey, overlays), Renderer(survey, overlays=overlays).wanted)
+        self._apply(self._turns.shared_out(wanted, survey, facts.now), report)
+        self._call_off_lost_launches(survey, report)
+        if self._may_write():
+            report.notes += self._referee.follow(survey)
+        return report
 
     def remove(self) -> Report:
         """One step of an uninstall. It needs no ledger, so it works after the stack is gone."""
@@ -115,6 +136,18 @@ class Syncer:
             if claim.marked_by_refill:
                 self._cancel_refill(claim.name, report)
         return self._apply(retire_the_rest(objects, Wanted()), report)
+
+    def _call_off_lost_launches(self, survey: Survey, report: Report) -> None:
+        """After the caps have fallen, or Karpenter would launch the same node again."""
+        for name in sorted(survey.capacity.verdicts.lost):
+            try:
+                claim = self._referee.still_without_work(name)
+            except ZonalRiError as error:
+                report.errors.append(str(error))
+                continue
+            nodepool = claim and claim["metadata"].get("labels", {}).get(NODEPOOL)
+            if claim and nodepool not in report.not_set:
+                self._write("delete", claim, report)
 
     def _cancel_refill(self, node_claim: str, report: Report) -> None:
         try:
@@ -132,15 +165,6 @@ class Syncer:
             report.errors.append(f"the ledger was not read: {error}")
             return self._last_snapshot.at(self._clock())
         return self._last_snapshot
-
-    def _pair(self, inputs: Inputs) -> Pairing:
-        pools = inputs.snapshot.offerings
-        allowances = list(inputs.known.spare.vcpus)
-        places = [(pool.pool_id, pool.zone_id) for pool in pools]
-        depends_on = (users_objects(inputs.objects), inputs.catalog, places, allowances)
-        return self._pairing.of(
-            depends_on, lambda: Matchmaker(inputs.objects, inputs.catalog, pools).pairing(allowances)
-        )
 
     def _apply(self, wanted: Wanted, report: Report) -> Report:
         report.notes += wanted.notes
@@ -223,7 +247,7 @@ def _merged(live: Manifest, desired: Manifest) -> Manifest:
     """Our spec, with the annotations that Karpenter and others have added left in place."""
     metadata = dict(live["metadata"])
     annotations = dict(metadata.pop("annotations", {}))
-    for passing in (CAPPED_AT, USERS_BUDGET):
+    for passing in (CAPPED_AT, SHARED_BUDGETS, USERS_BUDGET):
         annotations.pop(passing, None)
     annotations |= desired["metadata"].get("annotations", {})
     if annotations:

@@ -9,6 +9,11 @@ from zonal_ri.accounting.times import parse_duration
 from zonal_ri.errors import InputError
 from zonal_ri.kube.nodepools import Budget, NodePool
 
+# The reasons for a disruption, as a budget names them.
+DRIFTED = "Drifted"
+EMPTY = "Empty"
+UNDERUTILIZED = "Underutilized"
+
 _MACROS = {
     "@hourly": "0 * * * *",
     "@daily": "0 0 * * *",
@@ -34,6 +39,15 @@ def allowance(nodepool: NodePool, nodes: int, disrupted: int, reason: str, now: 
     if not limits:
         return nodes
     return max(0, min(limits) - disrupted)
+
+
+def sets_a_pace(nodepool: NodePool) -> bool:
+    """Whether some budget lets a few nodes with pods go at once, and not just all of them or none."""
+    return any(
+        budget.nodes not in ("0", "0%", "100%")
+        and any(_covers_reason(budget, each) for each in (DRIFTED, UNDERUTILIZED))
+        for budget in nodepool.spec.disruption.budgets
+    )
 
 
 def _node_limit(budget: Budget, nodes: int) -> int:

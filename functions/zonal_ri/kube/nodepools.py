@@ -100,6 +100,7 @@ class _NodePoolSpec(Model):
 
 
 class _NodePoolStatus(Model):
+    resources: Quantities  # of its nodes. Only files give these
     conditions: list[Condition] = []
 
 
@@ -219,6 +220,11 @@ class NodeClaim(Labelled):
     @property
     def initialized(self) -> bool:
         return "Initialized" in self._true_since
+
+    @property
+    def starting(self) -> bool:
+        """False until Karpenter has written any condition, since an export may have left the status out."""
+        return bool(self.status.conditions) and not (self.initialized or "Ready" in self._true_since)
 
     @property
     def consolidatable(self) -> bool:

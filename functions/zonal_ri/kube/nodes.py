@@ -5,6 +5,7 @@ from pydantic import Field
 from zonal_ri.accounting.platforms import LINUX, WINDOWS
 from zonal_ri.accounting.pools import ON_DEMAND, SPOT
 from zonal_ri.kube import labels
+from zonal_ri.kube.ours import APPLY_PREFIX
 from zonal_ri.kube.schema import Condition, Empty, Labelled, Model, Quantities, Taint
 
 DISRUPTED = Taint(key="karpenter.sh/disrupted", effect="NoSchedule")
@@ -68,6 +69,11 @@ class Node(Labelled):
         """Whether Karpenter is disrupting it, or it is being deleted."""
         draining = any(taint.key == DISRUPTED.key for taint in self.spec.taints)
         return draining or self.metadata.deletion_timestamp is not None
+
+    @property
+    def marked_by_apply(self) -> bool:
+        keys = [*self.metadata.annotations, *(taint.key for taint in self.spec.taints)]
+        return any(key.startswith(APPLY_PREFIX) for key in keys)
 
     @property
     def ready(self) -> bool:

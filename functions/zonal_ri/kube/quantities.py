@@ -12,6 +12,7 @@ Resources = Mapping[str, int]
 
 CPU = "cpu"
 MEMORY = "memory"
+NODES = "nodes"  # in a NodePool's limits
 PODS = "pods"
 STORAGE = "ephemeral-storage"
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from datetime import datetime
 
 from zonal_ri.accounting.offerings import GENERATED_PREFIX
-from zonal_ri.kube.budgets import allowance
+from zonal_ri.kube.budgets import UNDERUTILIZED, allowance
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.ours import ORIGINAL
@@ -31,7 +31,7 @@ class SharedBudgets:
         nodepools: Mapping[str, NodePool],
         nodes: Iterable[Node],
         now: datetime,
-        reasons: Sequence[str] = ("Underutilized",),
+        reasons: Sequence[str] = (UNDERUTILIZED,),
     ) -> None:
         self._nodepools = nodepools
         self._now = now

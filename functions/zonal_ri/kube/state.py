@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING
 
 from zonal_ri.errors import InputError
 from zonal_ri.kube.cluster import Cluster
+from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.kube.mirror import Copy, Mirror
 from zonal_ri.kube.nodepools import NodeClaim
+from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.objects import KARPENTER_KINDS, MODELS, Objects, Unreadable
 from zonal_ri.kube.pods import Pod
 from zonal_ri.last_result import LastResult
@@ -76,6 +78,21 @@ class ClusterState:
         """As the API server has them now."""
         return list(map(self.mirrors["Pod"].copy_of, self.kube.pods_on(node)))
 
+    def has_work(self, node: str) -> bool:
+        """As the API server has it now. A pod that cannot be read may be work."""
+        return any(not isinstance(copy.parsed, Pod) or _is_work(copy.parsed) for copy in self.pods_on(node))
+
+    def nodes(self) -> list[Node]:
+        self._refresh(["Node"])
+        return [copy.parsed for copy in self.mirrors["Node"].copies() if isinstance(copy.parsed, Node)]
+
+    def node_of(self, claim: NodeClaim) -> str | None:
+        """A Node can take pods a moment before its NodeClaim names it, so the instance is matched too."""
+        if claim.node_name or not claim.status.provider_id:
+            return claim.node_name
+        nodes = (copy.parsed for copy in self.mirrors["Node"].afresh() if isinstance(copy.parsed, Node))
+        return next((node.name for node in nodes if node.spec.provider_id == claim.status.provider_id), None)
+
     def _refresh(self, kinds: Iterable[str]) -> dict[str, int]:
         """Returns each kind's generation."""
         generations = {}
@@ -103,3 +120,8 @@ class ClusterState:
 
 def _node_claims(copies: Iterable[Copy]) -> list[NodeClaim]:
     return [copy.parsed for copy in copies if isinstance(copy.parsed, NodeClaim)]
+
+
+def _is_work(pod: Pod) -> bool:
+    comes_with_the_node = pod.owner("DaemonSet") or pod.owner("Node")
+    return not pod.finished and (not comes_with_the_node or DO_NOT_DISRUPT in pod.metadata.annotations)

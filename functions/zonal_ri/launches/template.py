@@ -1,6 +1,6 @@
 """Every node that one NodePool could launch, as arrays. node.py picks out one of them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice, product
@@ -9,15 +9,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from zonal_ri.accounting.pools import ON_DEMAND
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.kube.cluster import Cluster, PodTemplate
 from zonal_ri.kube.labels import is_custom
 from zonal_ri.kube.manifests import Manifests
 from zonal_ri.kube.node_classes import NodeClass
 from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.quantities import NODES, ONE
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.kube.schema import Taint
-from zonal_ri.launches.axes import Mask
+from zonal_ri.launches.axes import CAPACITY_TYPES, Mask
 from zonal_ri.launches.daemons import daemon_pods
 from zonal_ri.launches.grid import Check, Grid
 from zonal_ri.launches.instance_types import capacity
@@ -74,6 +76,25 @@ class NodeTemplate:
                 return resource
         return None
 
+    def size_of(self, instance_type: str, resource: str) -> int:
+        """What one such node counts for in a NodePool's limit."""
+        if resource == NODES:
+            return ONE
+        return int(self.grid.capacity_of(resource)[self.grid.axes.type_index[instance_type]])
+
+    def list_price(self, instance_types: Sequence[str]) -> float | None:
+        """On-Demand, of the cheapest of these."""
+        axes = self.grid.axes
+        wanted = np.zeros(axes.shape, dtype=bool)
+        wanted[CAPACITY_TYPES.index(ON_DEMAND), :, [axes.type_index[name] for name in instance_types]] = True
+        return self._least_price(wanted)
+
+    def cheapest(self, checks: Iterable[Check] = ()) -> float | None:
+        """The price of the node that Karpenter would launch, for work with these needs."""
+        fitting = self.launchable & self.grid.for_sale & self.grid.passing(checks)
+        plain = fitting & self.grid.axes.plain
+        return self._least_price(plain if plain.any() else fitting)
+
     def selected_by(self, terms: Sequence[Requirements]) -> Mask:
         """The offerings whose node would match any of a pod's node selector terms."""
         return self._selected_by(terms, self.labels)
@@ -92,6 +113,11 @@ class NodeTemplate:
         """Allocatable, less the DaemonSets' requests. The shape is the grid's, then resources."""
         allocatable = np.stack([self.grid.allocatable_of(resource) for resource in resources], axis=1)
         return allocatable - daemons.overhead(resources)
+
+    def _least_price(self, offerings: Mask) -> float | None:
+        prices = (self.grid.prices + self.grid.fees)[offerings]
+        known = prices[~np.isnan(prices)]
+        return float(known.min()) if len(known) else None
 
     def _selected_by(self, terms: Sequence[Requirements], node_labels: Mapping[str, str]) -> Mask:
         selected = np.zeros(self.grid.axes.shape, dtype=bool)

@@ -84,7 +84,7 @@ class PoolItem:
 
     def counted_within(self, duration: int, now: int) -> bool:
         counted_at = self.stored.get("counted_at")
-        times = [self.version, counted_at] if isinstance(counted_at, Decimal) else [self.version]
+        times = [self.version, int(counted_at)] if isinstance(counted_at, Decimal) else [self.version]
         return any(now - duration < time < now + duration for time in times)
 
     def claim(self, claim_id: str) -> Claim:

@@ -4,11 +4,12 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from typing import NamedTuple
 
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.organization import Product
-from zonal_ri.accounting.pools import PoolKey
+from zonal_ri.accounting.pools import EXPIRY_WINDOW, PoolKey
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.pricing.discounts import Discount, Item
 from zonal_ri.pricing.margin import Margin, Usage
@@ -45,10 +46,27 @@ class Spare:
     vcpus: Mapping[Allowance, int] = field(default_factory=dict)
     # By pool id, the other accounts' instances that take the discount of its idle slots.
     borrowers: Mapping[str, int] = field(default_factory=dict)
+    # When the next commitment ends, if that is soon, and how many of each allowance's vCPUs soon go.
+    next_expiry: datetime | None = None
+    expiring: Mapping[Allowance, int] = field(default_factory=dict)
+    doubt: str | None = None  # why `vcpus` cannot be trusted
 
     @classmethod
-    def of(cls, commitments: Commitments, catalog: Catalog) -> "Spare":
-        """Raises UnknownBillError. No cap can fill a Compute plan, so those are left out."""
+    def of(cls, commitments: Commitments, catalog: Catalog, now: datetime) -> "Spare":
+        """Raises UnknownBillError."""
+        spare = cls._of(commitments, catalog)
+        horizon = now + EXPIRY_WINDOW
+        next_expiry = commitments.organization.next_expiry
+        if next_expiry is None or next_expiry > horizon:
+            return spare
+        later = replace(commitments, organization=commitments.organization.lasting_beyond(horizon))
+        lasting = {allowance.id: vcpus for allowance, vcpus in cls._of(later, catalog).vcpus.items()}
+        expiring = {each: max(0, vcpus - lasting.get(each.id, 0)) for each, vcpus in spare.vcpus.items()}
+        return replace(spare, next_expiry=next_expiry, expiring=expiring)
+
+    @classmethod
+    def _of(cls, commitments: Commitments, catalog: Catalog) -> "Spare":
+        """No cap can fill a Compute plan, so those are left out."""
         outside = Outside.of(commitments, catalog, (), Counter())
         outside = replace(outside, compute_share=0, plans_may_be_full=False)
         borrowers = {

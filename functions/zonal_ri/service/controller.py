@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
+from math import nan
 from threading import Event
 from typing import TYPE_CHECKING
 
-from prometheus_client.core import Metric
+from prometheus_client.core import CounterMetricFamily, Metric
 
 from zonal_ri.accounting.offerings import UNREAD, Snapshot
 from zonal_ri.accounting.times import Clock
@@ -21,6 +22,7 @@ from zonal_ri.karpenter.refill import Mode, RefillSettings
 from zonal_ri.karpenter.sync import Change, Report, Syncer
 from zonal_ri.kube.lease import NAMESPACE, SYNC, Lease
 from zonal_ri.kube.state import ClusterState
+from zonal_ri.ledger.client import Ledger
 from zonal_ri.service.health import Health
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
@@ -54,12 +56,19 @@ class Controller:
         clock: Clock,
         options: Options,
         commitments: Callable[[], KnownCommitments] = lambda: NOT_CONSIDERED,
+        *,
+        claiming: Ledger | None = None,
     ) -> None:
         self.health = Health()
         self.health.ready = False
         self._state = ClusterState(kube)
         self.syncer = Syncer(
-            self._state, clock, options.wait, dry_run=options.dry_run, may_write=self._may_write
+            self._state,
+            clock,
+            options.wait,
+            dry_run=options.dry_run,
+            may_write=self._may_write,
+            claiming=claiming,
         )
         self._lease = Lease(kube, SYNC)
         self._ledger = ledger
@@ -71,6 +80,7 @@ class Controller:
         self._log = StateLog()
         self._report = Report()
         self._last_success = 0.0
+        self._called_off = 0
         self._last_count = (float("-inf"), UNREAD)  # with when it was read
         self._refill = RefillLoop(
             self._state,
@@ -125,6 +135,22 @@ class Controller:
             ("right",),
             [((right,), right in missing) for right in ("lease", "watch")],
         )
+        survey = self.syncer.survey if self._leading else None
+        yield gauge(
+            "paid_hourly_cost",
+            "USD an hour, at list price, of the generated NodePools' nodes that no RI or plan covers.",
+            ("pool", "overhang"),
+            [
+                (
+                    (paid.pool_id, str(paid.overhang).lower()),
+                    nan if paid.hourly_cost is None else paid.hourly_cost,
+                )
+                for paid in (survey.paid_for() if survey else ())
+            ],
+        )
+        yield CounterMetricFamily(
+            "zonal_ri_sync_launches_called_off", "Launches that found their slot taken.", self._called_off
+        )
         yield from self._refill.collect()
 
     @property
@@ -163,6 +189,7 @@ class Controller:
                     self._read_ledger,
                     overlays=options.overlays,
                     known=known,
+                    requests=self._refill.requests,
                 )
                 if self._lease.held and not self._stop.is_set():  # or the pass may have skipped writes
                     beat(self._lease, report.not_set)
@@ -178,6 +205,7 @@ class Controller:
         if self._refill.error:
             report.errors.append(f"refill: {self._refill.error}")
         self._report = report
+        self._called_off += sum(change.calls_off_a_launch for change in report.changes)
         if leading and self._leading and not report.errors:
             self._last_success = self._clock().timestamp()
 
@@ -211,6 +239,8 @@ class Controller:
 
     def _describe(self, change: Change) -> str:
         line = f"{change.action} {change.kind} {change.name}"
-        if change.cpu:
+        if change.calls_off_a_launch:
+            line += ", whose slot was taken before it could start"
+        elif change.cpu:
             line += f", cpu {change.cpu}"
         return f"would {line}" if self._options.dry_run else line

@@ -13,6 +13,7 @@ from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.refill.events import STARTED, describe
 from zonal_ri.karpenter.refill.history import Outcome
+from zonal_ri.karpenter.survey import Requests
 from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
@@ -51,6 +52,10 @@ class RefillLoop:
     @property
     def died(self) -> bool:
         return self._thread is not None and not self._thread.is_alive()
+
+    @property
+    def requests(self) -> Requests:
+        return self._refiller.requests
 
     def start(self, stop: Event) -> None:
         self._thread = Thread(target=self._run, args=[stop], name="refill", daemon=True)

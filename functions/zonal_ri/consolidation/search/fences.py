@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from zonal_ri.accounting.offerings import Offering
-from zonal_ri.consolidation.ending import Ending
+from zonal_ri.capacity.ending import Ending
 from zonal_ri.consolidation.search.arrays import Ints
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.launches.fences import Fences

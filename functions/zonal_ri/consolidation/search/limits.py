@@ -12,18 +12,15 @@ from zonal_ri.consolidation.search.arrays import Floats
 from zonal_ri.consolidation.search.hosts import Hosts
 from zonal_ri.kube.budgets import allowance
 from zonal_ri.kube.nodepools import NodePool
-from zonal_ri.kube.quantities import ONE
+from zonal_ri.kube.quantities import NODES, ONE
 from zonal_ri.kube.shared_budgets import family_of
-
-# The reasons for a disruption, as a budget names them.
-EMPTY = "Empty"
-UNDERUTILIZED = "Underutilized"
 
 
 @dataclass(frozen=True, eq=False)
 class Limits:
     """A limit is one resource of one NodePool's `spec.limits`."""
 
+    names: list[tuple[str, str]]  # [limits] the NodePool and the resource
     uses: Floats  # [hosts, limits] what each host counts for
     headroom: Floats  # [limits] what the nodes leave; negative where a NodePool is already over
 
@@ -32,9 +29,9 @@ def build_limits(nodepools: Mapping[str, NodePool], hosts: Hosts) -> Limits:
     capacities: list[Mapping[str, int]] = []
     for node in hosts.nodes:
         capacity = node.status.capacity or node.status.allocatable
-        capacities.append({} if node.leaving else {**capacity, "nodes": ONE})
+        capacities.append({} if node.leaving else {**capacity, NODES: ONE})
     for option in hosts.options:
-        capacities.append({**option.capacity, "nodes": ONE})
+        capacities.append({**option.capacity, NODES: ONE})
 
     limits = []
     for nodepool in nodepools.values():
@@ -45,7 +42,8 @@ def build_limits(nodepools: Mapping[str, NodePool], hosts: Hosts) -> Limits:
             if owner == name:
                 uses[host, limit] = capacities[host].get(resource, 0)
     ceilings = np.array([most for _, _, most in limits], dtype=float)
-    return Limits(uses, headroom=ceilings - uses[: len(hosts.nodes)].sum(axis=0))
+    names = [(name, resource) for name, resource, _ in limits]
+    return Limits(names, uses, headroom=ceilings - uses[: len(hosts.nodes)].sum(axis=0))
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from zonal_ri.consolidation.plan import Launch, Move
 from zonal_ri.consolidation.search.fleet import Fleet, Load, NewNode, Step, destinations
-from zonal_ri.consolidation.search.limits import EMPTY, UNDERUTILIZED
 from zonal_ri.consolidation.search.problem import Problem
+from zonal_ri.kube.budgets import EMPTY, UNDERUTILIZED
 from zonal_ri.pricing.host_pools import Tally
 from zonal_ri.pricing.money import MICROS
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
+from zonal_ri.capacity.ending import Ending
 from zonal_ri.consolidation.blockers import find_blockers
-from zonal_ri.consolidation.ending import Ending
 from zonal_ri.consolidation.headroom import find_headroom
 from zonal_ri.consolidation.markups import markup
 from zonal_ri.consolidation.plan import Settings
@@ -85,12 +85,13 @@ def build_problem(
     """`staying` has the caller's own reasons for which nodes stay, by name.
 
     Karpenter knows of no fence, bound or RI, so `for_karpenter` keeps open the hosts that those would close.
+    It also has as candidates all the nodes that Karpenter would move, some of which we would not.
     """
     nodes = list(cluster.nodes.values())
     instances = [node_billed_as(cluster, node) for node in nodes if node.is_ec2]
     bill = Bill.of(launches.axes.catalog, supply.snapshot.offerings, instances, supply.commitments)
 
-    blockers = find_blockers(cluster, now, unattended=settings.unattended)
+    blockers = find_blockers(cluster, now, unattended=settings.unattended, for_karpenter=for_karpenter)
     left_alone = _left_alone(cluster, {**(staying or {}), **blockers.nodes}, bill, supply)
     if not for_karpenter:
         empty = supply.commitments.empty_reservation_slots

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from zonal_ri.consolidation.search.deadline import Deadline
 from zonal_ri.consolidation.search.fleet import Fleet, Step
-from zonal_ri.consolidation.search.limits import EMPTY, UNDERUTILIZED
 from zonal_ri.consolidation.search.packing import Packer, Packing
 from zonal_ri.consolidation.search.relaxation import Guide
 from zonal_ri.consolidation.search.steering import Steering, steerings
+from zonal_ri.kube.budgets import EMPTY, UNDERUTILIZED
 
 _MOST_EVICTIONS_A_POD = 1.5  # on average, over the pods that a plan moves
 _USUAL_MOVE_SIZE = 8  # nodes. The time to pack a move grows faster than its size

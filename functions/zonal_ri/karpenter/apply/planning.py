@@ -11,11 +11,11 @@ from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.consolidation.checker import Checker, UnsafePlanError
 from zonal_ri.consolidation.plan import Launch, Move, Plan, Settings
 from zonal_ri.consolidation.planner import make_plan
-from zonal_ri.consolidation.search.limits import EMPTY, UNDERUTILIZED
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.apply.session import ChangedError, StoppedError
 from zonal_ri.karpenter.apply.view import View
+from zonal_ri.kube.budgets import EMPTY, UNDERUTILIZED
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import INSTANCE_TYPE
 from zonal_ri.kube.ours import ORIGINAL, was_generated

@@ -1,9 +1,7 @@
 """Takes a run's marks off the cluster, and removes its spare nodes. It evicts no pod."""
 
 from zonal_ri.karpenter.apply import marks
-from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.kube.nodepools import NodeClaim
-from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.state import ClusterState
 
 
@@ -22,7 +20,7 @@ def undo_leftovers(state: ClusterState, *, dry_run: bool) -> list[str]:
         name = claim.name
         if marks.LAUNCHED in claim.metadata.annotations and _is_spare(state, claim, dry_run=dry_run):
             lines.append(f"{'would delete' if dry_run else 'deleted'} the spare NodeClaim {name}")
-            going.add(_node_of(state, claim))
+            going.add(state.node_of(claim))
             if not dry_run:
                 marks.delete_node_claim(kube, name)
         else:
@@ -37,36 +35,16 @@ def undo_leftovers(state: ClusterState, *, dry_run: bool) -> list[str]:
 
 
 def _is_spare(state: ClusterState, claim: NodeClaim, *, dry_run: bool) -> bool:
-    node = _node_of(state, claim)
+    node = state.node_of(claim)
     if node is None:
         return True
-    if _has_work(state, node):
+    if state.has_work(node):
         return False
     if dry_run:
         return True
     # A pod can land at any moment, so the answer holds only once the node is closed.
     marks.change(state.kube, "Node", node, marks.draining)
-    return not _has_work(state, node)
-
-
-def _node_of(state: ClusterState, claim: NodeClaim) -> str | None:
-    """A Node can take pods a moment before its NodeClaim names it, so the instance is matched too."""
-    if claim.node_name or not claim.status.provider_id:
-        return claim.node_name
-    for node in state.kube.list("Node"):
-        if node.get("spec", {}).get("providerID") == claim.status.provider_id:
-            return str(node["metadata"]["name"])
-    return None
-
-
-def _has_work(state: ClusterState, node: str) -> bool:
-    """A pod that cannot be read may be work."""
-    return any(not isinstance(copy.parsed, Pod) or _is_work(copy.parsed) for copy in state.pods_on(node))
-
-
-def _is_work(pod: Pod) -> bool:
-    comes_with_the_node = pod.owner("DaemonSet") or pod.owner("Node")
-    return not pod.finished and (not comes_with_the_node or DO_NOT_DISRUPT in pod.metadata.annotations)
+    return not state.has_work(node)
 
 
 def _unmark(state: ClusterState, kind: str, name: str, *, dry_run: bool) -> str:

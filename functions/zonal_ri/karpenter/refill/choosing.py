@@ -4,7 +4,7 @@ Drift does not ask all that consolidation asks, and a terminationGracePeriod let
 pod. So every blocker is checked here, and none is left to Karpenter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -13,8 +13,10 @@ from zonal_ri.accounting.pools import SPOT
 from zonal_ri.consolidation.blockers import busy_until, find_blockers
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.generated import ENABLED
+from zonal_ri.karpenter.protection import is_protected
 from zonal_ri.karpenter.refill.history import History
 from zonal_ri.karpenter.refill.settings import RefillSettings
+from zonal_ri.kube.budgets import DRIFTED, UNDERUTILIZED
 from zonal_ri.kube.cluster import Cluster, PodSelector
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.nodes import Node
@@ -22,7 +24,7 @@ from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.shared_budgets import SharedBudgets
 
 # Karpenter holds the move to the budget for drift. It is made to save money, so the other binds it too.
-_BUDGET_REASONS = ("Drifted", "Underutilized")
+_BUDGET_REASONS = (DRIFTED, UNDERUTILIZED)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,10 +48,18 @@ class Candidates:
         """Those of the movable nodes that need not wait."""
         return [node for node in self.movable if not self._must_wait(node)]
 
-    def why_not_movable(self, node: Node) -> str | None:
+    def for_karpenter(self) -> list[Node]:
+        """Those that it could consolidate, were a replacement cheaper. The model knows what pins a pod."""
         nodepools = self.cluster.manifests.nodepools
-        original = nodepools.get(self.budgets.family(node.nodepool or ""))
-        if original is None or original.metadata.labels.get(ENABLED) != "true":
+        exposed = {name for name, each in nodepools.items() if not is_protected({"spec": each.raw_spec})}
+        return [
+            node
+            for node in self.cluster.nodes.values()
+            if node.nodepool in exposed and node.name in self.claims and self._is_opted_in(node)
+        ]
+
+    def why_not_movable(self, node: Node) -> str | None:
+        if not self._is_opted_in(node):
             return "its NodePool is not opted in"
         if blocker := self._blocked_nodes.get(node.name):
             return blocker
@@ -68,6 +78,9 @@ class Candidates:
         last_pod_event = claim.last_pod_event or claim.created_at
         return busy_until(self.cluster, self.cluster.nodes[name], last_pod_event, self.now)
 
+    def any_busy(self, names: Iterable[str]) -> bool:
+        return any(map(self.busy_until, names))
+
     def pods_of(self, node: Node) -> list[Pod]:
         return [pod for pod in self.cluster.pods_on[node.name] if pod.reschedulable]
 
@@ -78,6 +91,14 @@ class Candidates:
     @cached_property
     def _paused_nodes(self) -> set[str]:
         return self.history.paused_nodes(self.now)
+
+    @cached_property
+    def _moved_lately(self) -> set[str]:
+        return self.history.moved_lately(self.cluster.pods, self.now)
+
+    def _is_opted_in(self, node: Node) -> bool:
+        original = self.cluster.manifests.nodepools.get(self.budgets.family(node.nodepool or ""))
+        return original is not None and original.metadata.labels.get(ENABLED) == "true"
 
     def _must_wait(self, node: Node) -> bool:
         claim = self.claims[node.name]
@@ -90,7 +111,7 @@ class Candidates:
             return True
         if self.busy_until(node.name):
             return True
-        return any(self.history.moved_lately(pod, self.now) for pod in self.pods_of(node))
+        return any(pod.key in self._moved_lately for pod in self.pods_of(node))
 
     def _within_budget(self, nodepool: str) -> bool:
         try:

@@ -26,6 +26,9 @@ class Announcer:
         self._lines = []
         return lines
 
+    def tell(self, lines: list[str]) -> None:
+        self._lines += lines
+
     def started(self, move: Entry) -> None:
         self._announce(move, STARTED, describe(move.slots, move.pods, move.hourly_saving))
 

@@ -35,7 +35,7 @@ class Entry(BaseModel):
     slots: dict[str, int]  # by pool id
     hourly_saving: float
     pods: int
-    owners: list[str]  # of the pods that it moves, as `owner_of` gives them
+    owners: list[str]  # of each pod that it moves, as `owner_of` gives them
     started_at: AwareDatetime
     begun: bool = False  # whether Karpenter has been seen to begin
     ended_at: AwareDatetime | None = None
@@ -78,17 +78,26 @@ class History(BaseModel):
         missed = [move for move in self.moves if move.outcome is Outcome.MISSED]
         return _paused(((pool_id, move) for move in missed for pool_id in move.slots), now)
 
-    def moved_lately(self, pod: Pod, now: datetime) -> bool:
-        """An evicted pod returns under a new name, so it is known by its owner and when it started."""
-        started = pod.start_time or now
-        if now - started >= _HOUR:
-            return False
-        owner = owner_of(pod)
-        return any(
-            move.started_at <= started <= (move.ended_at or now) + _TIME_TO_RETURN
-            for move in self.moves
-            if move.outcome is not Outcome.CANCELLED and owner in move.owners
-        )
+    def moved_lately(self, pods: Iterable[Pod], now: datetime) -> set[str]:
+        """The keys of the pods that stand for those evicted in the last hour.
+
+        An evicted pod returns under a new name. It is taken to be its owner's first to start after the move.
+        """
+        moves = [move for move in self.moves if move.outcome is not Outcome.CANCELLED]
+        young = [pod for pod in pods if now - (pod.start_time or now) < _HOUR] if moves else []
+        awaited = [(move, Counter(move.owners)) for move in moves]
+        moved = set()
+        for pod in sorted(young, key=lambda pod: pod.start_time or now):
+            owner = owner_of(pod)
+            for move, owners in awaited:
+                in_time = (
+                    move.started_at <= (pod.start_time or now) <= (move.ended_at or now) + _TIME_TO_RETURN
+                )
+                if in_time and owners[owner] > 0:
+                    owners[owner] -= 1
+                    moved.add(pod.key)
+                    break
+        return moved
 
 
 def owner_of(pod: Pod) -> str:

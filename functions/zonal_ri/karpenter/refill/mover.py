@@ -14,6 +14,7 @@ from datetime import timedelta
 from zonal_ri.accounting.times import Clock
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter import drift_marks
+from zonal_ri.karpenter.apply import undo_leftovers
 from zonal_ri.karpenter.refill.choosing import Candidates
 from zonal_ri.karpenter.refill.events import Announcer
 from zonal_ri.karpenter.refill.history import HISTORY, Entry, History, Outcome, owner_of
@@ -76,6 +77,16 @@ class Mover:
                 has_its_slots.append(False)
         self._release_if_idle()
         return all(has_its_slots)
+
+    def undo_killed_apply(self) -> bool:
+        """False if `consolidate --apply` is still running. It holds the Lease until it ends."""
+        if not self._take_lease():
+            return False
+        try:
+            self.announcer.tell(undo_leftovers(self._state, dry_run=False))
+        finally:
+            self._release_if_idle()
+        return True
 
     def someone_else_is_moving(self) -> bool:
         if self._take_lease():

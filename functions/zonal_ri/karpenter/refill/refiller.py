@@ -6,54 +6,34 @@ that already shows the NodeClaims of those before it, and no two can count on th
 
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
-from zonal_ri.accounting.not_seen import NotSeen, why_waiting
+from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.times import Clock
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.collector import collector_paused
 from zonal_ri.consolidation.checker import UnsafePlanError
-from zonal_ri.consolidation.drift import DriftModel, Replacement
+from zonal_ri.consolidation.drift import Replacement
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
-from zonal_ri.karpenter.generated import ENABLED
-from zonal_ri.karpenter.protection import is_protected
+from zonal_ri.karpenter.refill.aside import Aside
 from zonal_ri.karpenter.refill.choosing import Candidates
 from zonal_ri.karpenter.refill.history import Entry, owner_of
 from zonal_ri.karpenter.refill.mover import Mover
+from zonal_ri.karpenter.refill.plan import Outlook, Plan
+from zonal_ri.karpenter.refill.room import RoomForAMove
 from zonal_ri.karpenter.refill.settings import Mode, RefillSettings
-from zonal_ri.karpenter.refill.slots import Settling, free_slots, free_vcpus
+from zonal_ri.karpenter.refill.settling import Settling
+from zonal_ri.karpenter.survey import Facts, Requests, Survey, Surveyor
 from zonal_ri.kube.cluster import Cluster
-from zonal_ri.kube.nodepools import NodeClaim, NodePool
-from zonal_ri.kube.ours import APPLY_PREFIX, ORIGINAL, POOL
+from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.state import ClusterState
-from zonal_ri.ledger.supply import Supply
-from zonal_ri.pricing.spare import is_allowance
 
 # Planning takes seconds in a large cluster, so it is not repeated for every pod that comes or goes.
 _REPLAN_AFTER_A_CHANGE = timedelta(seconds=30)
 _REPLAN_ANYWAY = timedelta(minutes=5)  # budgets, pauses and protections also change with the time
-
-
-@dataclass
-class Outlook:
-    """What the last plan found."""
-
-    possible: list[Replacement] = field(default_factory=list)  # as if no move had to wait
-    hourly_saving_waiting: float = 0.0  # of the moves that commitments which were not read could make dearer
-    notes: list[str] = field(default_factory=list)
-    wait_ends: datetime | None = None  # the first time that one of those nodes passes its consolidateAfter
-
-    @property
-    def hourly_saving(self) -> float:
-        return round(sum(replacement.hourly_saving for replacement in self.possible), 6)
-
-    def note_waiting(self, hoped_for: float, doubts: Iterable[NotSeen]) -> None:
-        self.hourly_saving_waiting = round(max(0, hoped_for - self.hourly_saving), 6)
-        if self.hourly_saving_waiting:
-            self.notes.append(why_waiting(self.hourly_saving_waiting, doubts))
 
 
 @dataclass(frozen=True)
@@ -81,6 +61,7 @@ class Refiller:
         self._settings = settings
         self._may_write = may_write
         self._state = state
+        self._surveyor = Surveyor()
         self.mover = Mover(state, settings, clock, stopwatch)
         self.stand_by()
 
@@ -91,6 +72,13 @@ class Refiller:
         self._doubts: tuple[NotSeen, ...] = ()
         self._last_plan: tuple[datetime, _Situation] | None = None
         self._settling = Settling(self._settings.settling_time)
+        self._aside = Aside()
+        self._room = RoomForAMove()
+
+    @property
+    def requests(self) -> Requests:
+        """For `sync`'s next pass."""
+        return replace(self._room.requests, paused=self._aside.paused)
 
     def begun(self) -> set[str]:
         """The marked NodeClaims that Karpenter has begun to replace. This makes no request."""
@@ -100,43 +88,49 @@ class Refiller:
 
     def step(self, catalog: Catalog, snapshot: Snapshot, known: KnownCommitments = NOT_CONSIDERED) -> None:
         now = self._clock()
-        snapshot = snapshot.at(now)
+        mode = self._settings.mode
         objects = self._state.objects()
         claims = objects.node_claims
-        nodepools = {each.name: each for each in objects.originals + objects.generated}
-        pool_ids = {
-            name: pool for name, each in nodepools.items() if (pool := each.metadata.annotations.get(POOL))
-        }
-        node_claims = Counter(claim.nodepool for claim in claims)
-        free = free_slots(snapshot, self._settings.cluster, pool_ids, node_claims, now)
-        free += free_vcpus(known, catalog, pool_ids, claims)
+        facts = Facts(
+            cluster=self._settings.cluster,
+            objects=objects,
+            catalog=catalog,
+            snapshot=snapshot.at(now),
+            now=now,
+            known=known,
+            requests=self.requests,
+        )
+        survey = self._surveyor.survey(facts)
+        free = survey.free_for_moves
         settled = self._settling.settled(free, now)
         self._doubts = known.for_moves.doubts
+        self._aside.follow({claim.node_name for claim in claims if not claim.leaving}, now)
 
-        if self._settings.mode is Mode.ON and not self._history_is_read:
+        if mode is Mode.ON and not self._history_is_read:
             self.mover.read_history()
             self._history_is_read = True
-        if self._settings.mode is not Mode.DRY_RUN and not self.mover.follow(claims, pool_ids, free):
+        pool_ids = {name: survey.takers[name].pool_id for name in survey.existing}
+        if mode is not Mode.DRY_RUN and not self.mover.follow(claims, pool_ids, survey.free_within_shares):
             return
-        if not (free and any(_may_be_paid_for(claim, nodepools) for claim in claims)):
+        self._room.follow(now)
+        if self.requests != facts.requests:
+            self._last_plan = None  # the next step plans, once the caps are back
+        elif mode is Mode.ON and self._apply_has_left_marks(claims) and not self.mover.undo_killed_apply():
+            self.outlook.notes = ["refill waits: consolidate --apply is running"]
+        elif self._aside.for_nodes:
+            return  # a plan would rest on caps that are about to reopen
+        elif not (free and any(_may_be_paid_for(name, survey) for name in list(survey.claims))):
             self.outlook = Outlook()
             self._last_plan = None
-        elif self._plan_is_due(free, settled, now):
+        elif self._room.is_ready(survey) or self._plan_is_due(free, settled, now):
             self._last_plan = (now, self._situation(free, settled))
-            allowances = {name: id for name, id in pool_ids.items() if is_allowance(id)}
+            self._plan(survey, settled)
 
-            def model_of(cluster: Cluster) -> DriftModel:
-                commitments = known.brought_up_to_date(cluster, self._settings.cluster)
-                return DriftModel(
-                    cluster,
-                    catalog,
-                    Supply(snapshot, commitments=commitments),
-                    now,
-                    allowances,
-                    self._settings.min_fill,
-                )
-
-            self._plan(model_of, free, settled)
+    def _apply_has_left_marks(self, claims: Sequence[NodeClaim]) -> bool:
+        """A node that is being deleted keeps its own."""
+        going = {claim.node_name for claim in claims if claim.deleting}
+        on_a_node = any(node.marked_by_apply and node.name not in going for node in self._state.nodes())
+        return on_a_node or any(claim.marked_by_apply and not claim.deleting for claim in claims)
 
     def _situation(self, free: Counter[str], settled: Counter[str]) -> _Situation:
         return _Situation(free, settled, self._doubts, self._state.cluster(), self._progress())
@@ -157,60 +151,64 @@ class Refiller:
         return now - planned_at >= _REPLAN_AFTER_A_CHANGE and self._situation(free, settled) != then
 
     @collector_paused()
-    def _plan(
-        self, model_of: Callable[[Cluster], DriftModel], free: Counter[str], settled: Counter[str]
-    ) -> None:
-        now = self._clock()
+    def _plan(self, survey: Survey, settled: Counter[str]) -> None:
         cluster = self._state.cluster().as_karpenter_sees_it()
         candidates = Candidates(
             cluster=cluster,
             claims={claim.node_name: claim for claim in cluster.manifests.node_claims if claim.node_name},
             history=self.mover.history,
             settings=self._settings,
-            now=now,
+            now=self._clock(),
         )
         outlook = Outlook(notes=[f"refill sets aside {each.reason}" for each in cluster.unreadable])
-        if movable := {node.name for node in candidates.movable}:
-            model = model_of(cluster)
-            outlook.possible = list(model.refills(movable, free, self._settings.min_saving))
-            if self._doubts:
-                hoped_for = model.refills(movable, free, self._settings.min_saving, trusting=True)
-                outlook.note_waiting(sum(each.hourly_saving for each in hoped_for), self._doubts)
-            for pool_id, reason in model.held_back.items():
-                if free[pool_id]:
-                    outlook.notes.append(f"refill holds back a slot in {pool_id}: {reason}")
+        if candidates.movable or candidates.for_karpenter():
+            plan = Plan(survey, candidates, self._settings)
+            plan.estimate(outlook)
+            waiting = []
             if outlook.possible and self._settings.mode is Mode.ON:
-                outlook.notes += self._start_the_best(model, candidates, settled)
-                waits = (candidates.busy_until(each.node) for each in outlook.possible)
-                outlook.wait_ends = min(filter(None, waits), default=None)
+                outlook.notes += self._start_the_best(plan, candidates, settled)
+                waiting = [each.node for each in outlook.possible]
+            if self._settings.mode is not Mode.DRY_RUN and not self._is_moving():
+                stuck = plan.stuck(leaving_out=waiting)
+                self._aside.begin(
+                    (each for each in stuck if not candidates.any_busy(each.nodes)), candidates.now
+                )
+                waiting += [node for each in stuck for node in each.nodes]
+            outlook.wait_ends = min(filter(None, map(candidates.busy_until, waiting)), default=None)
         self.outlook = outlook
 
-    def _start_the_best(self, model: DriftModel, candidates: Candidates, settled: Counter[str]) -> list[str]:
+    def _is_moving(self) -> bool:
+        return bool(self.mover.history.under_way or self._room.requests.moving_out)
+
+    def _start_the_best(self, plan: Plan, candidates: Candidates, settled: Counter[str]) -> list[str]:
         """Returns notes on whatever stood in the way."""
         history = self.mover.history
         if history.started_in_the_last_hour(candidates.now) >= self._settings.max_moves_an_hour:
             return ["refill waits: it has made the most moves that an hour allows"]
-        if _apply_is_unfinished(candidates):
-            return ["refill waits: consolidate --apply is running, or must be run again to finish"]
 
         paused = history.paused_pools(candidates.now)
         spare = Counter({pool_id: count for pool_id, count in settled.items() if pool_id not in paused})
         ready = {node.name for node in candidates.ready_now()}
+        if asked_for := self._room.requests.moving_out:  # the room that was made is for that node alone
+            ready = {node for node in ready if candidates.claims[node].name == asked_for}
         notes = [f"refill pauses {pool_id}, where a launch has failed" for pool_id in sorted(paused)]
-        while best := next(model.refills(ready, spare, self._settings.min_saving), None):
+        while best := next(plan.refills(ready, spare), None):
             if self.mover.someone_else_is_moving():
                 return ["refill waits: someone else holds the Lease for moves"]
             try:
-                model.checked(best)
+                plan.model.checked(best)
             except UnsafePlanError as error:
                 notes.append(f"refill leaves node {best.node} alone: {error}")
                 ready.remove(best.node)
                 continue
             entry = self._entry(best, candidates)
             if not self._may_write() or self.mover.start(entry, candidates.claims[best.node]):
-                break
+                self._room.used()
+                return notes
             notes.append(f"refill passed over node {best.node}, which changed while the move was planned")
             ready.remove(best.node)
+        if not asked_for and (cramped := next(plan.refills_with_more_room(ready, spare), None)):
+            self._room.ask(plan.requests_for(cramped), candidates.now)
         return notes
 
     def _entry(self, replacement: Replacement, candidates: Candidates) -> Entry:
@@ -225,24 +223,17 @@ class Refiller:
             slots=replacement.slots,
             hourly_saving=replacement.hourly_saving,
             pods=len(pods),
-            owners=sorted({owner_of(pod) for pod in pods}),
+            owners=sorted(map(owner_of, pods)),
             started_at=self._clock(),
         )
 
 
-def _may_be_paid_for(claim: NodeClaim, nodepools: dict[str, NodePool]) -> bool:
+def _may_be_paid_for(nodepool: str | None, survey: Survey) -> bool:
     """A quick test, which spares a cluster with nothing to refill from having its pods read."""
-    nodepool = nodepools.get(claim.nodepool or "")
-    if nodepool and (original := nodepool.metadata.annotations.get(ORIGINAL)):
-        if is_protected({"spec": nodepool.raw_spec}):  # so it is within its cap
-            return False
-        nodepool = nodepools.get(original)
-    return nodepool is not None and nodepool.metadata.labels.get(ENABLED) == "true"
-
-
-def _apply_is_unfinished(candidates: Candidates) -> bool:
-    keys = []
-    for node in candidates.cluster.nodes.values():
-        keys += [*node.metadata.annotations, *(taint.key for taint in node.spec.taints)]
-    on_a_node = any(key.startswith(APPLY_PREFIX) for key in keys)
-    return on_a_node or any(claim.marked_by_apply for claim in candidates.claims.values())
+    if not survey.claims[nodepool]:
+        return False
+    if taker := survey.takers.get(nodepool or ""):
+        return taker.group in survey.pairing.eligible and (
+            taker.retired or survey.capacity.shares[taker.name].overfull
+        )
+    return nodepool in survey.pairing.eligible

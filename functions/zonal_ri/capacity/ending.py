@@ -1,6 +1,6 @@
-"""The one rule for a commitment that is about to end: no work is moved onto it.
+"""How long before a commitment's end work stops going onto it.
 
-The move would save money for minutes, and could then cost more than before until the work is moved again.
+Work that arrives late saves money for a short while, and then costs more than before until it is moved again.
 """
 
 from collections.abc import Iterable
@@ -8,14 +8,33 @@ from datetime import datetime, timedelta
 
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.offerings import Offering
-from zonal_ri.accounting.pools import ON_DEMAND, region_of
+from zonal_ri.accounting.pools import EXPIRY_WINDOW, ON_DEMAND, region_of
 from zonal_ri.pricing.instances import BilledAs
 
-_LAST_HOUR = timedelta(hours=1)
+NOTICE_FOR_MOVES = timedelta(hours=1)
+
+# How long stranded work is taken to stay, if the scheduler consolidates it and if it does not.
+_SHORT_STAY = timedelta(minutes=15)
+_LONG_STAY = timedelta(hours=1)
+_SAME_PRICE = 1.05
+
+
+def notice_for_launches(slot_price: float | None, cheapest: float | None, *, consolidates: bool) -> timedelta:
+    """Long enough for the smallest work to have saved what its stay would cost. That is at most a day.
+
+    `cheapest` is the price of the node that such work would otherwise get.
+    """
+    if not slot_price or not cheapest:
+        return EXPIRY_WINDOW
+    times_dearer = slot_price / cheapest
+    if times_dearer < _SAME_PRICE:
+        return timedelta(0)
+    stay = _SHORT_STAY if consolidates else _LONG_STAY
+    return min(max(stay * times_dearer, NOTICE_FOR_MOVES), EXPIRY_WINDOW)
 
 
 def ends_soon(end: datetime | None, now: datetime) -> bool:
-    return end is not None and end - now < _LAST_HOUR
+    return end is not None and end - now < NOTICE_FOR_MOVES
 
 
 class Ending:

@@ -1,0 +1,48 @@
+"""Closes a cap for a moment, so that Karpenter makes a cheaper replacement that the free slot was hiding.
+
+The move is Karpenter's own, so this runs with refill off too. consolidation/stuck.py finds such nodes.
+"""
+
+from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from zonal_ri.consolidation.stuck import Stuck
+
+# Karpenter looks every 10 seconds, and looks again 15 seconds later before it begins.
+_PAUSE = timedelta(seconds=60)
+# We may be wrong about a node, and a pod that arrives during a pause is paid for. So each retry waits longer.
+_FIRST_RETRY = timedelta(minutes=2)
+_LONGEST_RETRY = timedelta(hours=6)
+
+
+class _Try(NamedTuple):
+    at: datetime
+    wait: timedelta
+
+
+class Aside:
+    def __init__(self) -> None:
+        self.for_nodes: Stuck | None = None
+        self._tries: dict[tuple[str, ...], _Try] = {}
+
+    @property
+    def paused(self) -> frozenset[str]:
+        return self.for_nodes.behind if self.for_nodes else frozenset()
+
+    def follow(self, staying: Collection[str | None], now: datetime) -> None:
+        """The pause ends when Karpenter has begun, or has had its time. `staying` has names of nodes."""
+        self._tries = {nodes: last for nodes, last in self._tries.items() if all(n in staying for n in nodes)}
+        last = self._tries.get(self.for_nodes.nodes) if self.for_nodes else None
+        if last is None or now - last.at >= _PAUSE:
+            self.for_nodes = None
+
+    def begin(self, stuck: Iterable[Stuck], now: datetime) -> None:
+        """For the one that would save the most, of those that have not been tried lately."""
+        for each in sorted(stuck, key=lambda each: -each.hourly_saving):
+            last = self._tries.get(each.nodes)
+            if last is None or now - last.at >= last.wait:
+                wait = min(last.wait * 4, _LONGEST_RETRY) if last else _FIRST_RETRY
+                self._tries[each.nodes] = _Try(now, wait)
+                self.for_nodes = each
+                return
