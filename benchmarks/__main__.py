@@ -2,7 +2,7 @@ import argparse
 import os
 from importlib import import_module
 
-from benchmarks.market import MissingError
+from harness.market import MissingError
 from zonal_ri.cli.output import say
 from zonal_ri.cli.tables import print_table
 from zonal_ri.sandbox.server import isolate

@@ -17,8 +17,8 @@ from statistics import median
 from aws_lambda_powertools import Logger
 
 from benchmarks import fleet
-from benchmarks.market import MissingError
-from tests.simulation.direct import Deployment, is_about_slot_hours
+from harness.market import MissingError
+from harness.memory_aws.direct import Deployment, is_about_slot_hours
 from zonal_ri.handlers import sweep
 from zonal_ri.handlers.runtime import NAMESPACE
 from zonal_ri.inventory.ec2 import Ec2
@@ -129,7 +129,7 @@ def _monitoring():
     """How many custom metrics, metrics under alarms and dashboards the synthesized stack has."""
     if not shutil.which("node"):
         raise MissingError("CDK needs Node")
-    from tests.infra.templates import of_type, synthesize
+    from harness.templates import of_type, synthesize
 
     with tempfile.TemporaryDirectory() as folder:
         resources = synthesize(Path(folder))

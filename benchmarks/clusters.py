@@ -4,9 +4,9 @@ import random
 from collections import Counter
 from typing import NamedTuple
 
-from benchmarks.market import pool
-from tests.clusters import apart, container, facts, node, pod, pod_budget
-from tests.objects import GPU, TAINT, daemonset, need, node_class, nodepool
+from harness.clusters import apart, container, facts, node, pod, pod_budget
+from harness.market import pool
+from harness.objects import GPU, TAINT, daemonset, need, node_class, nodepool
 from zonal_ri.kube.labels import ARCH, AWS
 from zonal_ri.kube.quantities import MIB
 

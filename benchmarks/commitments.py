@@ -5,8 +5,8 @@ import time
 from collections import Counter
 
 from benchmarks import clusters, organizations, placement
-from benchmarks.market import NOW, catalog
 from benchmarks.organizations import HOME
+from harness.market import NOW, catalog
 from zonal_ri.accounting.claims import DEFAULT_TTL
 from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.consolidation import Cluster, Settings

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from benchmarks import clusters
 from benchmarks.karpenter_model import Model
-from benchmarks.market import NOW, catalog
+from harness.market import NOW, catalog
 from zonal_ri.consolidation import Cluster, Settings
 from zonal_ri.consolidation.planner import make_plan
 from zonal_ri.consolidation.search.problem import build_problem

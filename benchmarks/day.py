@@ -6,8 +6,8 @@ It also redraws docs/day.svg.
 from statistics import mean
 
 from benchmarks.day_chart import chart
-from benchmarks.day_run import POLICIES, REFILL, SYNC, WITHOUT, Day
-from tests.world import ROOT
+from harness.day_run import POLICIES, REFILL, SYNC, WITHOUT, Day
+from harness.world import ROOT
 
 SEEDS = range(20)
 _MOST_LEFT = 0.05

@@ -3,7 +3,7 @@
 import math
 from statistics import mean
 
-from benchmarks.day_run import OVERLAY, REFILL, SYNC, WITHOUT
+from harness.day_run import OVERLAY, REFILL, SYNC, WITHOUT
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 _COLOURS = {WITHOUT: "#767676", OVERLAY: "#d55e00", SYNC: "#56b4e9", REFILL: "#0072b2"}

@@ -7,9 +7,9 @@ import zlib
 from datetime import timedelta
 from typing import NamedTuple
 
-from tests.clusters import REQUIRED, facts, node, pod_budget, spreading, volume
-from tests.objects import ON_DEMAND, OPT_IN, daemonset, node_class, nodepool, types
-from tests.world import START
+from harness.clusters import REQUIRED, facts, node, pod_budget, spreading, volume
+from harness.objects import ON_DEMAND, OPT_IN, daemonset, node_class, nodepool, types
+from harness.world import START
 from zonal_ri.accounting.times import iso
 from zonal_ri.kube.labels import HASH, HASH_VERSION, HOSTNAME, ZONE
 

@@ -3,7 +3,7 @@
 from collections import Counter
 
 from benchmarks import fleet
-from tests.simulation.direct import Deployment
+from harness.memory_aws.direct import Deployment
 from zonal_ri.handlers import sweep
 
 

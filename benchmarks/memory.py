@@ -9,12 +9,12 @@ from statistics import mean
 from tempfile import TemporaryDirectory
 
 from benchmarks import eks_objects
-from benchmarks.market import catalog
 from benchmarks.paging_server import paging_server
 from benchmarks.sync import cpu_seconds, peak_megabytes
-from tests.standin.api import Store
-from tests.system.replicas import replica
-from tests.world import DATA, START, World
+from harness.market import catalog
+from harness.processes.replicas import replica
+from harness.standin.api import Store
+from harness.world import DATA, START, World
 from zonal_ri.kube.ours import REFILL
 from zonal_ri.sandbox.clock import ManualClock
 from zonal_ri.sandbox.server import Sandbox, client_environment

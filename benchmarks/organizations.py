@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from benchmarks.clusters import ZONES
-from benchmarks.market import catalog
-from tests.pricing.organizations import LINUX, Builder
+from harness.market import catalog
+from harness.organizations import LINUX, Builder
 from zonal_ri.accounting.organization import Organization
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs

@@ -3,8 +3,8 @@
 import random
 import time
 
-from benchmarks.market import catalog, pool
-from tests.objects import GPU, capacity, need, node_claim, types
+from harness.market import catalog, pool
+from harness.objects import GPU, capacity, need, node_claim, types
 from zonal_ri.kube.labels import ARCH, AWS, ZONE
 from zonal_ri.ledger.supply import read_supply
 from zonal_ri.scheduling import Manifests, place

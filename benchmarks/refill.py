@@ -3,12 +3,12 @@
 import time
 
 from benchmarks import clusters
-from benchmarks.market import catalog
-from tests.clusters import pod
-from tests.objects import OPT_IN
-from tests.standin.memory import MemoryCluster
-from tests.standin.scenes import syncing
-from tests.standin.view import HASH, HASH_VERSION
+from harness.clusters import pod
+from harness.market import catalog
+from harness.objects import OPT_IN
+from harness.standin.memory import MemoryCluster
+from harness.standin.scenes import syncing
+from harness.standin.view import HASH, HASH_VERSION
 from zonal_ri.consolidation import Cluster
 from zonal_ri.karpenter.refill import Refiller, RefillSettings
 

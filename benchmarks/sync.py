@@ -15,13 +15,13 @@ from botocore import xform_name
 from botocore.exceptions import ClientError
 from werkzeug import Request, Response
 
-from benchmarks.market import MissingError, catalog
-from tests.objects import need, original
-from tests.simulation.dynamodb import MemoryTable
-from tests.system.kubernetes import api_server
-from tests.system.replicas import replica
-from tests.system.tools import TOOLS, eventually
-from tests.world import DATA, START, World
+from harness.market import MissingError, catalog
+from harness.memory_aws.dynamodb import MemoryTable
+from harness.objects import need, original
+from harness.processes.kubernetes import api_server
+from harness.processes.replicas import replica
+from harness.processes.tools import TOOLS, eventually
+from harness.world import DATA, START, World
 from zonal_ri.kube.client import Kube
 from zonal_ri.kube.labels import ZONE
 from zonal_ri.sandbox.clock import ManualClock

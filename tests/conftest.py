@@ -5,7 +5,7 @@ import botocore.session
 import pytest
 from hypothesis import settings
 
-from tests.world import START, Cli, World
+from harness.world import START, Cli, World
 from zonal_ri.sandbox.clock import ManualClock
 from zonal_ri.sandbox.server import Sandbox, isolate
 
@@ -55,4 +55,4 @@ def cli(capsys, tmp_path):
 @pytest.fixture
 def only_we_consolidate(monkeypatch):
     """Keeps the stand-in Karpenter from making its own moves. A long consolidateAfter would hold ours too."""
-    monkeypatch.setattr("tests.standin.disruption.Disruption.consolidates", False)
+    monkeypatch.setattr("harness.standin.disruption.Disruption.consolidates", False)

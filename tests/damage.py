@@ -11,8 +11,8 @@ from unittest.mock import Mock
 
 from boto3.dynamodb.types import TypeDeserializer, TypeSerializer
 
-from tests.simulation.direct import Deployment
-from tests.world import G5, POOL, A, B
+from harness.memory_aws.direct import Deployment
+from harness.world import G5, POOL, A, B
 from zonal_ri import Ledger
 from zonal_ri.accounting.times import iso, to_millis
 from zonal_ri.handlers import instance_change, sweep

@@ -6,7 +6,7 @@ from functools import cache
 
 import pytest
 
-from tests.world import DATA
+from harness.world import DATA
 from zonal_ri.accounting.offerings import Offering, Snapshot
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation import Cluster, consolidate

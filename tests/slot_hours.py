@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
+from harness.memory_aws.direct import BEGINNING, Deployment, is_about_slot_hours
 from tests.damage import Account
-from tests.simulation.direct import BEGINNING, Deployment, is_about_slot_hours
 from zonal_ri.accounting.history import by_date_and_pool, counted_until
 from zonal_ri.accounting.times import to_millis
 from zonal_ri.ledger.history import read_days

@@ -4,8 +4,8 @@ import pytest
 from boto3.dynamodb.types import TypeDeserializer
 from botocore.exceptions import ClientError
 
+from harness.memory_aws.dynamodb import MemoryTable
 from tests.simulation import history
-from tests.simulation.dynamodb import MemoryTable
 from tests.simulation.weather import FIRST_WITH_SHARING, THEMES
 from zonal_ri.sandbox.server import TABLE
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from tests.world import ROOT
+from harness.world import ROOT
 
 FILES = {
     "test_one.py": "import pytest\ndef test_runs(): pass\ndef test_skips(): pytest.skip('no data')\n",

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.world import G5, POOL, A, B
+from harness.world import G5, POOL, A, B
 from zonal_ri.accounting.times import iso
 
 

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.world import G5, A, B
+from harness.world import G5, A, B
 
 DAY = 86_400
 

@@ -7,9 +7,9 @@ import boto3
 import pytest
 from moto.sqs.models import sqs_backends
 
-from tests.clusters import node, pod
-from tests.objects import ON_DEMAND, catalog, gpu_claim, node_class, nodepool, original
-from tests.world import G5
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, catalog, gpu_claim, node_class, nodepool, original
+from harness.world import G5
 from zonal_ri import Ledger
 from zonal_ri.handlers import instance_change, sweep
 from zonal_ri.sandbox import catalog as sandbox_catalog

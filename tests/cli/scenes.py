@@ -1,8 +1,8 @@
 """Small clusters, and their catalog, for the commands that price a plan."""
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, node_claim, node_class, nodepool, types
 from tests.exported import A, instance
-from tests.objects import ON_DEMAND, node_claim, node_class, nodepool, types
 
 CATALOG = {"m5.large": 0.096, "c5.large": 0.085, "c5.4xlarge": 0.68, "c6a.8xlarge": 1.224}
 

@@ -5,7 +5,7 @@ import sys
 import boto3
 import pytest
 
-from tests.world import G5, POOL, A
+from harness.world import G5, POOL, A
 from zonal_ri.sandbox.server import TABLE
 
 

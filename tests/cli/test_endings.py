@@ -12,9 +12,9 @@ from queue import Queue
 import highspy
 import pytest
 
+from harness.objects import catalog, gpu_claim, original
+from harness.world import G5, POOL, A
 from tests.consolidation.scenes import default, mergeable
-from tests.objects import catalog, gpu_claim, original
-from tests.world import G5, POOL, A
 from zonal_ri import Ledger, UnavailableError
 from zonal_ri.ledger import claims
 from zonal_ri.sandbox.server import TABLE

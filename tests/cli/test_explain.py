@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.world import G5, A, B
+from harness.world import G5, A, B
 
 
 def listing(zone, *omitted):

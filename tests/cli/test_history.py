@@ -3,9 +3,9 @@ import io
 
 import pytest
 
+from harness.world import G5, POOL, A, B
 from tests.damage import OTHER, packed
 from tests.slot_hours import FIRST_DAY, Books, refused
-from tests.world import G5, POOL, A, B
 from zonal_ri import aws
 from zonal_ri.ledger import clock
 from zonal_ri.sandbox.server import TABLE

@@ -7,8 +7,8 @@ from types import SimpleNamespace
 import pytest
 from botocore import endpoint
 
+from harness.world import G5, POOL, ROOT, A
 from tests.inventory.refusals import refusing
-from tests.world import G5, POOL, ROOT, A
 from zonal_ri.sandbox.account import SIBLING, populate
 from zonal_ri.sandbox.catalog import Stock
 from zonal_ri.sandbox.ec2 import ACCOUNT

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests import objects
-from tests.clusters import node, pod
+from harness import objects
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, OPT_IN, need, node_claim, node_class, nodepool, types
 from tests.exported import ANN, A, account, instance, plan, plans, rate, rates, ri, running, write_folders
-from tests.objects import ON_DEMAND, OPT_IN, need, node_claim, node_class, nodepool, types
 from tests.reported import CASES
 from zonal_ri.karpenter import generated
 from zonal_ri.kube.labels import ZONE

@@ -5,16 +5,16 @@ import time
 
 import pytest
 
-from tests import objects
+from harness import objects
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, OPT_IN, node_class, nodepool, types
+from harness.standin.memory import PRICES
+from harness.standin.scenes import budget, cluster_with
+from harness.world import A, B
 from tests.cli.scenes import CATALOG, two_c5, web
-from tests.clusters import node, pod
 from tests.exported import ANN, BOB, NOW, account, odcrs, plans, ri, running
 from tests.exported import write_folders as write
 from tests.inventory.refusals import refusing
-from tests.objects import ON_DEMAND, OPT_IN, node_class, nodepool, types
-from tests.standin.memory import PRICES
-from tests.standin.scenes import budget, cluster_with
-from tests.world import A, B
 from zonal_ri import InputError
 from zonal_ri.cli import consolidate as consolidate_command
 from zonal_ri.cli import sync as sync_command

@@ -4,14 +4,14 @@ import time
 
 import pytest
 
-from tests import objects
+from harness import objects
+from harness.objects import ON_DEMAND, node_claim, types
+from harness.standin.memory import PRICES
+from harness.world import G5, POOL
 from tests.cli.scenes import CATALOG, two_c5, web
 from tests.exported import ANN, BOB, A, account, caller, plan, plans, rate, rates, ri, running
 from tests.exported import write_folders as write
 from tests.karpenter.company import M5, paid_nodes
-from tests.objects import ON_DEMAND, node_claim, types
-from tests.standin.memory import PRICES
-from tests.world import G5, POOL
 from zonal_ri.cli import consolidate, sync
 from zonal_ri.sandbox.account import SIBLING, populate
 from zonal_ri.sandbox.server import TABLE

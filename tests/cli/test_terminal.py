@@ -3,7 +3,7 @@
 import pytest
 from typer.main import get_command
 
-from tests.world import G5, POOL, A
+from harness.world import G5, POOL, A
 from zonal_ri.cli.commands import app
 from zonal_ri.sandbox.server import TABLE
 

@@ -4,8 +4,10 @@ import json
 
 import pytest
 
-from tests import objects
-from tests.clusters import node, pod
+from harness import objects
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, node_claim, node_class, nodepool, types
+from harness.organizations import REGION
 from tests.exported import (
     ANN,
     BOB,
@@ -23,8 +25,6 @@ from tests.exported import (
     write_folders,
 )
 from tests.karpenter.company import M5, M5_RATES, Company, paid_nodes
-from tests.objects import ON_DEMAND, node_claim, node_class, nodepool, types
-from tests.pricing.organizations import REGION
 from tests.reported import CASES
 from zonal_ri.accounting.organization import Product
 from zonal_ri.sandbox.catalog import product

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests import objects
+from harness import objects
+from harness.world import G5
 from tests.cli.scenes import CATALOG, two_c5
 from tests.exported import ANN, BOB, A, account, caller, ri, write_folders
 from tests.inventory.refusals import refusing
-from tests.world import G5
 from zonal_ri.inventory.live_access import Access
 from zonal_ri.sandbox.account import SIBLING
 from zonal_ri.sandbox.ec2 import ACCOUNT

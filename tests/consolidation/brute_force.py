@@ -2,10 +2,10 @@
 
 from collections import Counter
 
-from benchmarks.market import pool
-from tests.clusters import apart, facts, node, pod
-from tests.objects import nodepool, types
-from tests.world import A
+from harness.clusters import apart, facts, node, pod
+from harness.market import pool
+from harness.objects import nodepool, types
+from harness.world import A
 from zonal_ri.consolidation import Cluster
 from zonal_ri.kube.quantities import MIB
 

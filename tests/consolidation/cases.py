@@ -7,8 +7,8 @@ from itertools import count
 import pytest
 import yaml
 
-from tests.clusters import csi_node, pod_rule
-from tests.world import DATA, START, A
+from harness.clusters import csi_node, pod_rule
+from harness.world import DATA, START, A
 from zonal_ri.consolidation import Cluster, consolidate
 from zonal_ri.kube.labels import HOSTNAME, ZONE
 from zonal_ri.scheduling import Catalog

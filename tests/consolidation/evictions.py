@@ -1,8 +1,8 @@
 """Kinds of pod, by what an eviction would cost them."""
 
-from tests.clusters import mounts, node, pod, volume
+from harness.clusters import mounts, node, pod, volume
+from harness.world import A
 from tests.consolidation.scenes import C5A
-from tests.world import A
 from zonal_ri.kube.labels import ZONE
 
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from tests.clusters import REQUIRED, container, node, pod
-from tests.objects import nodepool, types
-from tests.world import START
+from harness.clusters import REQUIRED, container, node, pod
+from harness.objects import nodepool, types
+from harness.world import START
 from zonal_ri.accounting.times import iso
 
 C5A, M6A = "c5a.xlarge", "m6a.xlarge"

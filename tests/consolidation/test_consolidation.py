@@ -3,10 +3,10 @@ from itertools import count
 
 import pytest
 
-from tests.clusters import apart, container, node, pod, pod_budget, pod_rule, spreading
+from harness.clusters import apart, container, node, pod, pod_budget, pod_rule, spreading
+from harness.objects import GPU, PRICES, TAINT, catalog, daemonset, need, node_class, nodepool, types
+from harness.world import G5, START, A, B
 from tests.consolidation.scenes import C5A, CLAIM, HANDS_OFF, M6A, default, mergeable, port, started, summary
-from tests.objects import GPU, PRICES, TAINT, catalog, daemonset, need, node_class, nodepool, types
-from tests.world import G5, START, A, B
 from zonal_ri.consolidation import Cluster, Settings, consolidate
 from zonal_ri.consolidation.checker import Checker, UnsafePlanError
 from zonal_ri.kube.labels import HOSTNAME, ZONE

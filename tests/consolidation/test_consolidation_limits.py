@@ -7,10 +7,10 @@ from itertools import count, pairwise
 
 import pytest
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import catalog, gpu_claim, nodepool
+from harness.world import A
 from tests.consolidation.scenes import C5A, M6A, default, mergeable
-from tests.objects import catalog, gpu_claim, nodepool
-from tests.world import A
 from zonal_ri import NeverSweptError, UnavailableError
 from zonal_ri.accounting.offerings import Damage
 from zonal_ri.consolidation import Cluster, Settings, consolidate

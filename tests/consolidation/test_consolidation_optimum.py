@@ -7,11 +7,11 @@ from itertools import count, product
 
 import pytest
 
-from benchmarks.market import NOW, pool
-from tests.clusters import apart, container, node, pod, pod_rule
+from harness.clusters import apart, container, node, pod, pod_rule
+from harness.market import NOW, pool
+from harness.objects import PRICES, TAINT, catalog, daemonset, need, nodepool
+from harness.world import A, B
 from tests.consolidation.brute_force import TYPES, fits, partitions, random_cluster
-from tests.objects import PRICES, TAINT, catalog, daemonset, need, nodepool
-from tests.world import A, B
 from zonal_ri.consolidation import Cluster, Settings, consolidate
 from zonal_ri.consolidation.planner import WrongBoundError, make_plan
 from zonal_ri.consolidation.search.passes import Search

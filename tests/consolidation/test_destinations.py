@@ -4,10 +4,10 @@ from datetime import timedelta
 
 import pytest
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, catalog, need, node_claim, nodepool, overlay, types
+from harness.world import A, B
 from tests.consolidation.scenes import ARM, C5A, EFA, M6A, default, mergeable, requiring, summary
-from tests.objects import ON_DEMAND, catalog, need, node_claim, nodepool, overlay, types
-from tests.world import A, B
 from zonal_ri.accounting.times import iso
 from zonal_ri.kube.labels import ARCH, NODEPOOL
 

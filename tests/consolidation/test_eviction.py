@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.clusters import mounts, node, pod, pod_rule, volume
+from harness.clusters import mounts, node, pod, pod_rule, volume
+from harness.objects import catalog
+from harness.world import A, B
 from tests.consolidation.evictions import (
     HARMLESS,
     LOSES_WORK,
@@ -12,8 +14,6 @@ from tests.consolidation.evictions import (
     sharing_a_volume,
 )
 from tests.consolidation.scenes import C5A, M6A, default, mergeable
-from tests.objects import catalog
-from tests.world import A, B
 from zonal_ri.kube.labels import ZONE
 
 

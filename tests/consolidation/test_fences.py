@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.clusters import node, pod
-from tests.objects import ON_DEMAND, catalog, node_class, nodepool
-from tests.world import A, B
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, catalog, node_class, nodepool
+from harness.world import A, B
 from zonal_ri.consolidation.search.fences import Gate
 
 POOL = f"{A}/m6a.2xlarge/linux-unix/default"

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.clusters import container
+from harness.clusters import container
+from harness.objects import TAINT
 from tests.karpenter.refilling import Refilling, gpu_node, marked, paid_gpus
 from tests.launches.reports import Report, needs_reports
-from tests.objects import TAINT
 
 pytestmark = needs_reports
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.clusters import node, pod, pod_budget
+from harness.clusters import node, pod, pod_budget
+from harness.objects import catalog, daemonset
 from tests.consolidation.scenes import C5A, default
-from tests.objects import catalog, daemonset
 
 
 def five_nodes(occupied):

@@ -13,7 +13,7 @@ from types import CodeType
 
 import pytest
 
-from tests.clusters import (
+from harness.clusters import (
     REQUIRED,
     apart,
     container,
@@ -26,6 +26,8 @@ from tests.clusters import (
     spreading,
     volume,
 )
+from harness.objects import PRICES, TAINT, catalog, daemonset, need, nodepool, overlay, types
+from harness.world import START, A, B
 from tests.consolidation.evictions import sharing_a_volume
 from tests.consolidation.scenes import (
     C5A,
@@ -38,9 +40,7 @@ from tests.consolidation.scenes import (
     port,
     started,
 )
-from tests.objects import PRICES, TAINT, catalog, daemonset, need, nodepool, overlay, types
 from tests.reported import free_slots
-from tests.world import START, A, B
 from zonal_ri.consolidation import Cluster, Settings, blockers, bounds, consolidate, ending, eviction
 from zonal_ri.consolidation.checker import UnsafePlanError, karpenter, policies, scheduler, topology
 from zonal_ri.consolidation.checker import eviction as checked_evictions

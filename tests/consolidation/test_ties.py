@@ -3,9 +3,9 @@
 from itertools import count
 from random import Random
 
-from tests.clusters import container, node, pod, pod_rule, spreading
-from tests.objects import PRICES, TAINT, catalog, daemonset, need, nodepool
-from tests.world import START, A, B
+from harness.clusters import container, node, pod, pod_rule, spreading
+from harness.objects import PRICES, TAINT, catalog, daemonset, need, nodepool
+from harness.world import START, A, B
 from zonal_ri.consolidation import Cluster, Settings, consolidate
 from zonal_ri.kube.labels import HOSTNAME, INSTANCE_TYPE, ZONE
 from zonal_ri.scheduling import Catalog

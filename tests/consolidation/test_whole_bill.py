@@ -7,11 +7,11 @@ from itertools import chain, count, product
 
 import pytest
 
-from benchmarks.market import NOW
+from harness.market import NOW
+from harness.objects import PRICES, catalog
+from harness.world import A
 from tests.consolidation.brute_force import fits, partitions, random_cluster
-from tests.objects import PRICES, catalog
 from tests.pricing.markets import TYPES, Market
-from tests.world import A
 from zonal_ri.consolidation import Cluster, Settings
 from zonal_ri.consolidation.planner import make_plan
 from zonal_ri.inputs.documents import exports

@@ -12,7 +12,7 @@ from botocore.exceptions import ClientError, ParamValidationError, ReadTimeoutEr
 from botocore.httpsession import URLLib3Session
 
 from examples.launch import launch, launch_gang
-from tests.world import G5, A, B, recorded
+from harness.world import G5, A, B, recorded
 from zonal_ri import Ledger
 from zonal_ri.sandbox.ec2 import ZONE_IDS
 

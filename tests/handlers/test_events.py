@@ -6,8 +6,8 @@ from datetime import timedelta
 
 import pytest
 
+from harness.world import G5, POOL, A, B
 from tests.handlers.batches import batch
-from tests.world import G5, POOL, A, B
 from zonal_ri import InputError
 from zonal_ri.handlers import backoff, instance_change
 from zonal_ri.sandbox.server import TABLE

@@ -4,8 +4,8 @@ import json
 
 import pytest
 
+from harness.world import G5, A, B
 from tests.slow_aws import SlowAws
-from tests.world import G5, A, B
 from zonal_ri import UnavailableError
 from zonal_ri.handlers import instance_change, sweep, timeouts
 

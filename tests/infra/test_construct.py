@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from tests.infra.templates import actions, of_type, statements, synthesize
+from harness.templates import actions, of_type, statements, synthesize
 from zonal_ri import InputError
 
 pytestmark = pytest.mark.skipif(not shutil.which("node"), reason="CDK needs Node")

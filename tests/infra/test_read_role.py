@@ -2,7 +2,7 @@
 
 import yaml
 
-from tests.world import ROOT
+from harness.world import ROOT
 from zonal_ri.inventory import live_organization
 from zonal_ri.inventory.live_access import DEFAULT_ROLE
 

@@ -12,9 +12,9 @@ from botocore.client import BaseClient
 from botocore.exceptions import ClientError
 from moto.events.models import EventPattern
 
-from tests.infra.templates import actions, of_type, statements, synthesize
+from harness.templates import actions, of_type, statements, synthesize
+from harness.world import G5, POOL, ROOT, A, recorded
 from tests.slow_aws import SlowAws
-from tests.world import G5, POOL, ROOT, A, recorded
 from zonal_ri import InputError
 from zonal_ri.accounting.times import to_millis
 from zonal_ri.handlers import patterns, runtime, sweep

@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness.world import POOL
 from tests.inventory.refusals import refusing
-from tests.world import POOL
 from zonal_ri.errors import AwsError
 from zonal_ri.inputs.opening import choose_inputs
 from zonal_ri.inputs.options import CommitmentOptions

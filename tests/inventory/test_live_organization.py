@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 from botocore import endpoint
 
+from harness.world import G5, A
 from tests.inventory.refusals import refusing
-from tests.world import G5, A
 from zonal_ri.accounting.organization import Product
 from zonal_ri.inventory import live_organization, live_plans
 from zonal_ri.sandbox.ec2 import ACCOUNT, REGION

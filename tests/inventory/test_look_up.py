@@ -2,8 +2,8 @@
 
 import pytest
 
+from harness.world import G5, A, B
 from tests.handlers.batches import batch
-from tests.world import G5, A, B
 from zonal_ri import ZonalRiError
 from zonal_ri.sandbox.ec2_api import refusal
 

@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.world import G5, POOL, A, B
+from harness.world import G5, POOL, A, B
 from zonal_ri import ZonalRiError
 from zonal_ri.accounting.reserved import judge
 from zonal_ri.sandbox import ec2_wire

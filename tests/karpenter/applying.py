@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from tests.standin.scenes import cluster_with, general
-from tests.world import A
+from harness.standin.scenes import cluster_with, general
+from harness.world import A
 from zonal_ri import Ledger
 from zonal_ri.accounting.commitments import NOT_GIVEN
 from zonal_ri.consolidation import Settings

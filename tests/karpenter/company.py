@@ -2,11 +2,11 @@
 
 from datetime import timedelta
 
-from tests.clusters import node, pod
-from tests.pricing.organizations import Builder
-from tests.standin.memory import PRICES
-from tests.standin.scenes import budget, cluster_with, general
-from tests.world import B
+from harness.clusters import node, pod
+from harness.organizations import Builder
+from harness.standin.memory import PRICES
+from harness.standin.scenes import budget, cluster_with, general
+from harness.world import B
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.errors import UnavailableError
 from zonal_ri.karpenter.commitments import KnownCommitments

@@ -3,10 +3,10 @@
 from collections import Counter
 from datetime import timedelta
 
-from tests.clusters import node, pod
-from tests.objects import GPU, TAINT
-from tests.standin.scenes import budget, cluster_with, gpu, syncing
-from tests.world import G5, A
+from harness.clusters import node, pod
+from harness.objects import GPU, TAINT
+from harness.standin.scenes import budget, cluster_with, gpu, syncing
+from harness.world import G5, A
 from zonal_ri.karpenter.refill import Refiller, RefillSettings
 from zonal_ri.kube.labels import INSTANCE_TYPE
 from zonal_ri.kube.ours import REFILL

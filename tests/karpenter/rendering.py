@@ -1,7 +1,7 @@
 """`karpenter render`, and ways to read what it prints."""
 
-from tests.objects import daemonset, owned_by
-from tests.world import G5, A
+from harness.objects import daemonset, owned_by
+from harness.world import G5, A
 
 RENDER = ("karpenter", "render", "--cluster", "prod")
 

@@ -6,6 +6,9 @@ from itertools import count
 
 import pytest
 
+from harness.objects import ON_DEMAND, need, nodepool
+from harness.standin.scenes import cluster_with, gpu, syncing
+from harness.world import G5, A
 from tests.karpenter.applying import (
     PROTECTED,
     Killed,
@@ -18,9 +21,6 @@ from tests.karpenter.applying import (
     once_at,
     pod_of,
 )
-from tests.objects import ON_DEMAND, need, nodepool
-from tests.standin.scenes import cluster_with, gpu, syncing
-from tests.world import G5, A
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.apply import marks, undo_leftovers
 from zonal_ri.karpenter.apply.session import StoppedError, holding

@@ -4,8 +4,8 @@ from collections import Counter
 
 import pytest
 
-from tests.standin.scenes import budget, cluster_with, general, gpu, syncing
-from tests.world import G5, A
+from harness.standin.scenes import budget, cluster_with, general, gpu, syncing
+from harness.world import G5, A
 from zonal_ri.consolidation import Cluster, Settings, consolidate
 from zonal_ri.consolidation.plan import Overrun
 from zonal_ri.consolidation.search.problem import build_problem

@@ -5,9 +5,9 @@ import time
 
 import pytest
 
-from tests import objects
+from harness import objects
+from harness.standin.memory import PRICES
 from tests.karpenter.applying import RIS, idle_slot
-from tests.standin.memory import PRICES
 from zonal_ri.cli import consolidate
 from zonal_ri.kube.cluster import KINDS
 

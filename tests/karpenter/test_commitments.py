@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import pytest
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, OPT_IN, nodepool, types
+from harness.standin.memory import PRICES
+from harness.standin.scenes import budget, cluster_with, general, gpu
+from harness.world import G5, A, B
 from tests.karpenter.applying import apply, disruption
 from tests.karpenter.company import M5, M5_RATES, Company, paid_nodes
 from tests.karpenter.refilling import events, fleet
-from tests.objects import ON_DEMAND, OPT_IN, nodepool, types
-from tests.standin.memory import PRICES
-from tests.standin.scenes import budget, cluster_with, general, gpu
-from tests.world import G5, A, B
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.karpenter.protection import is_protected

@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import OPT_IN, catalog, node_class, original, types
+from harness.standin.scenes import budget, cluster_with, general, gpu
+from harness.world import G5, POOL, A, B
 from tests.karpenter.refilling import G4DN, Refilling, gpu_node, paid_gpus
-from tests.objects import OPT_IN, catalog, node_class, original, types
-from tests.standin.scenes import budget, cluster_with, general, gpu
-from tests.world import G5, POOL, A, B
 from zonal_ri.kube.ours import POOL as POOL_ANNOTATION
 
 RENDER = ("karpenter", "render", "--cluster", "prod", "-o", "json")

@@ -5,10 +5,10 @@ from datetime import timedelta
 
 import pytest
 
+from harness.objects import ON_DEMAND, OPT_IN, catalog, need, nodepool, original, owned_by, types
+from harness.standin.scenes import budget, cluster_with, syncing
+from harness.world import G5, A, B
 from tests.karpenter.refilling import fleet
-from tests.objects import ON_DEMAND, OPT_IN, catalog, need, nodepool, original, owned_by, types
-from tests.standin.scenes import budget, cluster_with, syncing
-from tests.world import G5, A, B
 from zonal_ri.karpenter.protection import NO_CONSOLIDATION
 from zonal_ri.kube.labels import ZONE
 

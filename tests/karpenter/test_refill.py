@@ -6,7 +6,10 @@ from datetime import timedelta
 
 import pytest
 
-from tests.clusters import node, pod, pod_budget, pod_rule, spreading
+from harness.clusters import node, pod, pod_budget, pod_rule, spreading
+from harness.objects import ON_DEMAND, TAINT, need, nodepool
+from harness.standin.scenes import budget, cluster_with, general, gpu
+from harness.world import G5, A, B
 from tests.karpenter.refilling import (
     AT_ONCE,
     G4DN,
@@ -18,9 +21,6 @@ from tests.karpenter.refilling import (
     paid_gpus,
     with_grace_period,
 )
-from tests.objects import ON_DEMAND, TAINT, need, nodepool
-from tests.standin.scenes import budget, cluster_with, general, gpu
-from tests.world import G5, A, B
 from zonal_ri.accounting.offerings import UNREAD
 from zonal_ri.karpenter.apply import marks as apply_marks
 from zonal_ri.karpenter.refill import Mode

@@ -4,7 +4,9 @@ from itertools import count
 
 import pytest
 
-from tests.clusters import pod_budget
+from harness.clusters import pod_budget
+from harness.standin.scenes import budget, gpu
+from harness.world import G5
 from tests.karpenter.applying import PROTECTED, Killed, Watched
 from tests.karpenter.refilling import (
     AT_ONCE,
@@ -15,8 +17,6 @@ from tests.karpenter.refilling import (
     paid_gpus,
     with_grace_period,
 )
-from tests.standin.scenes import budget, gpu
-from tests.world import G5
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import HASH

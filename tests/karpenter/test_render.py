@@ -4,8 +4,7 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from tests.karpenter.rendering import RENDER, by_affinity, caps, fill, name_of
-from tests.objects import (
+from harness.objects import (
     GPU,
     OPT_IN,
     capacity,
@@ -19,7 +18,8 @@ from tests.objects import (
     overlay,
     types,
 )
-from tests.world import G5, POOL, A, B
+from harness.world import G5, POOL, A, B
+from tests.karpenter.rendering import RENDER, by_affinity, caps, fill, name_of
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.sandbox.server import TABLE
 

@@ -2,10 +2,8 @@
 
 import pytest
 
-from tests.clusters import pod
-from tests.consolidation.scenes import requiring
-from tests.karpenter.rendering import RENDER, by_affinity, caps, fill, name_of
-from tests.objects import (
+from harness.clusters import pod
+from harness.objects import (
     OPT_IN,
     TAINT,
     catalog,
@@ -17,7 +15,9 @@ from tests.objects import (
     overlay,
     owned_by,
 )
-from tests.world import G5, A
+from harness.world import G5, A
+from tests.consolidation.scenes import requiring
+from tests.karpenter.rendering import RENDER, by_affinity, caps, fill, name_of
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.sandbox.server import TABLE
 

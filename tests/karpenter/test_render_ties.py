@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.objects import ON_DEMAND, OPT_IN, TAINT, capacity, need, nodepool
+from harness.objects import ON_DEMAND, OPT_IN, TAINT, capacity, need, nodepool
 from tests.reported import Case, free_slots, needs_cases
 
 pytestmark = needs_cases

@@ -5,15 +5,15 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from tests.clusters import mounts, node, pod, volume
+from harness.clusters import mounts, node, pod, volume
+from harness.objects import ON_DEMAND, OPT_IN, catalog, need, nodepool, overlay, types
+from harness.standin.memory import PRICES
+from harness.standin.scenes import cluster_with, general
+from harness.world import A, B
 from tests.consolidation.evictions import HARMLESS, LOSES_WORK, NEVER_EVICTED, becoming
 from tests.consolidation.scenes import ARM, C5A, EFA, requiring
 from tests.karpenter.applying import RIS, apply, evicted, idle_slot, once_at, pod_of
 from tests.karpenter.refilling import Refilling, gpu_node, marked, paid_gpus
-from tests.objects import ON_DEMAND, OPT_IN, catalog, need, nodepool, overlay, types
-from tests.standin.memory import PRICES
-from tests.standin.scenes import cluster_with, general
-from tests.world import A, B
 from zonal_ri.accounting.times import iso
 from zonal_ri.cli import consolidate
 from zonal_ri.consolidation import Settings

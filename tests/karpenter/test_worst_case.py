@@ -5,14 +5,14 @@ from datetime import timedelta
 
 import pytest
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import GPU, ON_DEMAND, OPT_IN, nodepool, original, types
+from harness.standin.cloud import Instance
+from harness.standin.memory import MemoryCluster
+from harness.standin.scenes import budget, cluster_with, general, gpu, syncing
+from harness.world import G5, A, B
 from tests.karpenter.company import M5, Company
 from tests.karpenter.refilling import G4DN, Refilling, fleet, gpu_node, paid_gpus
-from tests.objects import GPU, ON_DEMAND, OPT_IN, nodepool, original, types
-from tests.standin.cloud import Instance
-from tests.standin.memory import MemoryCluster
-from tests.standin.scenes import budget, cluster_with, general, gpu, syncing
-from tests.world import G5, A, B
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.refill import Mode
 from zonal_ri.karpenter.sync import Syncer

@@ -7,11 +7,11 @@ from typing import get_args
 import pytest
 from pydantic import AliasPath
 
-from tests.clusters import node, pod, pod_budget
-from tests.objects import need, nodepool
-from tests.standin.api import Client, Store
-from tests.system.tools import eventually
-from tests.world import START
+from harness.clusters import node, pod, pod_budget
+from harness.objects import need, nodepool
+from harness.processes.tools import eventually
+from harness.standin.api import Client, Store
+from harness.world import START
 from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.errors import KubernetesError
 from zonal_ri.kube import mirror

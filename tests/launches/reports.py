@@ -6,9 +6,9 @@ from unittest.mock import patch
 
 import pytest
 
+from harness.objects import ON_DEMAND, node_claim
+from harness.world import DATA, A
 from tests import reported
-from tests.objects import ON_DEMAND, node_claim
-from tests.world import DATA, A
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation import Cluster, consolidate
 from zonal_ri.scheduling import Manifests, place

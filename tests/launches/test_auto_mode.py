@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import pytest
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import ON_DEMAND, class_ref, node_claim, types
+from harness.standin.scenes import cluster_with, general
+from harness.world import DATA, START, A, B
 from tests.exported import instance, listing, ris
 from tests.karpenter import applying
 from tests.karpenter.refilling import Refilling, fleet
 from tests.launches.reports import REPORTS, Report, catalog, needs_reports
-from tests.objects import ON_DEMAND, class_ref, node_claim, types
 from tests.reported import free_slots
-from tests.standin.scenes import cluster_with, general
-from tests.world import DATA, START, A, B
 from zonal_ri.catalog import download
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation import Cluster, consolidate

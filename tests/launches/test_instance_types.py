@@ -3,8 +3,8 @@ from datetime import timedelta
 
 import pytest
 
-from tests.objects import catalog, node_class
-from tests.world import DATA, G5, START, A, B, needs_data
+from harness.objects import catalog, node_class
+from harness.world import DATA, G5, START, A, B, needs_data
 from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.catalog import download
 from zonal_ri.inputs.documents.exports import Exports

@@ -4,7 +4,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.objects import GPU, node_claim
+from harness.objects import GPU, node_claim
 from tests.reported import Case, catalog, free_slots, needs_cases
 from zonal_ri.consolidation import Cluster
 from zonal_ri.kube.labels import AWS, NODEPOOL

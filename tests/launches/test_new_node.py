@@ -1,8 +1,8 @@
 import pytest
 
-from tests.clusters import node, pod
-from tests.objects import GPU, PRICES, TAINT, catalog, daemonset, need, node_class, nodepool, types
-from tests.world import G5, A, B
+from harness.clusters import node, pod
+from harness.objects import GPU, PRICES, TAINT, catalog, daemonset, need, node_class, nodepool, types
+from harness.world import G5, A, B
 from zonal_ri import InputError
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.inputs.documents import exports

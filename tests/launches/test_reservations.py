@@ -5,11 +5,11 @@ from copy import deepcopy
 
 import pytest
 
-from tests import objects
+from harness import objects
+from harness.objects import capacity, need
+from harness.world import A, B
 from tests.launches.reports import REPORTS, Report, needs_reports
-from tests.objects import capacity, need
 from tests.reported import free_slots
-from tests.world import A, B
 from zonal_ri.kube.labels import CAPACITY_TYPE, RESERVATION_ID, ZONE
 from zonal_ri.sandbox.server import TABLE
 

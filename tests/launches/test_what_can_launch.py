@@ -4,11 +4,11 @@ from copy import deepcopy
 
 import pytest
 
+from harness.objects import ON_DEMAND, need, node_claim, node_class, types
+from harness.world import A, B
 from tests.karpenter.refilling import G4DN, Refilling, gpu_node, marked, paid_gpus
 from tests.launches.reports import Report, catalog, needs_reports
-from tests.objects import ON_DEMAND, need, node_claim, node_class, types
 from tests.reported import free_slots
-from tests.world import A, B
 from zonal_ri.errors import InputError
 from zonal_ri.kube.labels import PARTITION, PLACEMENT_GROUP, ZONE
 from zonal_ri.scheduling import Manifests, place

@@ -5,7 +5,7 @@ from copy import deepcopy
 
 import pytest
 
-from tests.objects import need, node_claim
+from harness.objects import need, node_claim
 from tests.reported import Case, catalog, free_slots, needs_cases
 from zonal_ri.errors import InputError
 from zonal_ri.kube.labels import ARCH, AWS, INSTANCE_TYPE

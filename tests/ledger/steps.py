@@ -2,9 +2,9 @@
 
 from itertools import count
 
+from harness.memory_aws.direct import Deployment
+from harness.world import G5, A
 from tests.damage import Account
-from tests.simulation.direct import Deployment
-from tests.world import G5, A
 
 
 def before_request(account, monkeypatch, number, interruption):

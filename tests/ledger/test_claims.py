@@ -7,7 +7,7 @@ from multiprocessing import get_context
 import boto3
 import pytest
 
-from tests.world import G5, POOL, A, recorded
+from harness.world import G5, POOL, A, recorded
 from zonal_ri import InputError, Ledger, NeverSweptError, UnavailableError, aws
 from zonal_ri.ledger.table import Table
 from zonal_ri.sandbox.server import TABLE

@@ -4,9 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from harness.world import G5, POOL, A
 from tests.damage import EVIDENCE, OTHER, PUBLIC, Account
 from tests.ledger.steps import before_request
-from tests.world import G5, POOL, A
 from zonal_ri import Ledger, UnavailableError
 from zonal_ri.accounting.evidence import Entry
 from zonal_ri.ledger import backoff, claims, clock, items

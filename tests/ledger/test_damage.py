@@ -4,9 +4,9 @@ from decimal import Decimal
 
 import pytest
 
+from harness.memory_aws.direct import BEGINNING
+from harness.world import G5, POOL, A
 from tests.damage import EVIDENCE, GONE, HEADER, HOUR, OTHER, PUBLIC, Account, packed
-from tests.simulation.direct import BEGINNING
-from tests.world import G5, POOL, A
 from zonal_ri import LedgerFormatError
 from zonal_ri.accounting.times import to_millis
 

@@ -5,7 +5,7 @@ import re
 
 import pytest
 
-from tests.world import G5, POOL, ROOT, A
+from harness.world import G5, POOL, ROOT, A
 from zonal_ri import Claim
 from zonal_ri.sandbox.server import TABLE
 

@@ -4,8 +4,8 @@ from datetime import timedelta
 
 import pytest
 
+from harness.world import G5, A
 from tests.damage import GONE, PUBLIC, Account
-from tests.world import G5, A
 
 
 def account_with(slots_by_hours_left):

@@ -6,10 +6,10 @@ from datetime import timedelta
 import boto3
 import pytest
 
+from harness.world import G5, POOL, A
 from tests.damage import Account
 from tests.ledger.last_release import AVAILABLE, released
 from tests.ledger.steps import counts, launch, with_slots
-from tests.world import G5, POOL, A
 from zonal_ri import (
     AwsError,
     Claim,

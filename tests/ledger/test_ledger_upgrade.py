@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
+from harness.world import G5, POOL, A
 from tests.damage import EVIDENCE, HEADER, HOUR, OTHER, PUBLIC, Account, packed
 from tests.ledger.last_release import AVAILABLE, released
-from tests.world import G5, POOL, A
 from zonal_ri.accounting.history import by_date_and_pool, counted_until
 from zonal_ri.handlers import sweep
 from zonal_ri.ledger.history import read_days

@@ -4,8 +4,8 @@ import random
 
 import pytest
 
-from tests.simulation.direct import Deployment
-from tests.world import G5, POOL, A
+from harness.memory_aws.direct import Deployment
+from harness.world import G5, POOL, A
 from zonal_ri import LedgerFormatError
 from zonal_ri.handlers import sweep
 

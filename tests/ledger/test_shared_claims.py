@@ -7,11 +7,11 @@ from datetime import timedelta
 import pytest
 from botocore import exceptions as boto
 
+from harness.objects import catalog, gpu_claim
+from harness.world import G5, POOL, A
 from tests.damage import GONE, PUBLIC
 from tests.ledger.last_release import released
 from tests.ledger.steps import before_request, counts, launch, with_slots
-from tests.objects import catalog, gpu_claim
-from tests.world import G5, POOL, A
 from zonal_ri import Claim, InputError, LedgerFormatError, UnavailableError
 from zonal_ri.ledger import clock
 from zonal_ri.ledger.holders import MAX_HOLDERS

@@ -3,10 +3,10 @@
 from collections import Counter
 from dataclasses import dataclass, replace
 
-from benchmarks.market import pool
-from tests.objects import PRICES
-from tests.pricing.organizations import Builder
-from tests.world import A, B
+from harness.market import pool
+from harness.objects import PRICES
+from harness.organizations import Builder
+from harness.world import A, B
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.organization import Account, Organization
 from zonal_ri.pricing.statement import Statement

@@ -3,9 +3,9 @@ from dataclasses import replace
 
 import pytest
 
-from benchmarks.market import pool
-from tests.objects import PRICES, catalog
-from tests.world import G5, A, B
+from harness.market import pool
+from harness.objects import PRICES, catalog
+from harness.world import G5, A, B
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.inputs.documents import exports
 from zonal_ri.pricing.bill import Bill

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.pricing.organizations import LINUX, REGION, ZONE_A, ZONE_B, Builder
+from harness.organizations import LINUX, REGION, ZONE_A, ZONE_B, Builder
 from zonal_ri.accounting.explain import Omission
 from zonal_ri.accounting.organization import Product
 from zonal_ri.accounting.pools import PoolKey

@@ -8,9 +8,9 @@ from itertools import product
 import numpy as np
 import pytest
 
-from benchmarks.market import pool
-from tests.objects import PRICES, catalog
-from tests.world import A, B
+from harness.market import pool
+from harness.objects import PRICES, catalog
+from harness.world import A, B
 from zonal_ri.inputs.documents import exports
 from zonal_ri.pricing.bill import Bill
 from zonal_ri.pricing.instances import BilledAs

@@ -6,9 +6,9 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
+from harness.world import G5, POOL, A, B
 from tests.damage import GONE, OTHER, packed
 from tests.slot_hours import FIRST_DAY, Books
-from tests.world import G5, POOL, A, B
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.sandbox.ec2_api import refusal
 

@@ -6,9 +6,9 @@ from itertools import pairwise
 
 import pytest
 
+from harness.world import G5, POOL, A
 from tests.damage import OTHER
 from tests.slot_hours import SECOND_DAY, Books, answer_lost, paused_for, refused, resent
-from tests.world import G5, POOL, A
 
 CALLS = ("query", "update_item")
 MAX_AGE = 300

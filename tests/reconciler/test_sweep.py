@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from tests.world import G5, POOL, A, B
+from harness.world import G5, POOL, A, B
 from zonal_ri import InputError, LedgerFormatError, NeverSweptError, UnavailableError, ZonalRiError
 from zonal_ri.handlers import sweep
 from zonal_ri.sandbox.server import TABLE

@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 import boto3
 import pytest
 
+from harness.objects import ON_DEMAND, node_claim, types
+from harness.world import A
 from tests.exported import (
     ANN,
     BOB,
@@ -24,8 +26,6 @@ from tests.exported import (
     running,
     write_folders,
 )
-from tests.objects import ON_DEMAND, node_claim, types
-from tests.world import A
 
 IRELAND = "eu-west-1b"
 POOL = f"{IRELAND}/m5.large/linux-unix/default"

@@ -3,7 +3,7 @@
 import pytest
 from botocore.exceptions import ClientError
 
-from tests.world import G5, START, A, B
+from harness.world import G5, START, A, B
 from zonal_ri.sandbox import network
 from zonal_ri.sandbox.clock import ManualClock
 

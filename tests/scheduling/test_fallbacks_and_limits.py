@@ -2,11 +2,11 @@
 
 import pytest
 
-from tests import objects
-from tests.clusters import node
-from tests.objects import ON_DEMAND, capacity, node_claim, nodepool
+from harness import objects
+from harness.clusters import node
+from harness.objects import ON_DEMAND, capacity, node_claim, nodepool
+from harness.world import A
 from tests.reported import free_slots
-from tests.world import A
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.inputs.documents import exports
 from zonal_ri.scheduling import Manifests, place

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.objects import GPU, ON_DEMAND, catalog, gpu_claim, need, node_claim, node_class, nodepool, types
-from tests.world import G5, POOL, A, B
+from harness.objects import GPU, ON_DEMAND, catalog, gpu_claim, need, node_claim, node_class, nodepool, types
+from harness.world import G5, POOL, A, B
 from zonal_ri.kube.labels import ZONE
 from zonal_ri.scheduling import Catalog, Manifests, place
 

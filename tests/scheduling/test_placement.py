@@ -5,7 +5,7 @@ from itertools import product
 
 import pytest
 
-from tests.objects import (
+from harness.objects import (
     GPU,
     ON_DEMAND,
     PRICES,
@@ -19,7 +19,7 @@ from tests.objects import (
     overlay,
     types,
 )
-from tests.world import G5, POOL, ROOT, A, B
+from harness.world import G5, POOL, ROOT, A, B
 from zonal_ri import InputError
 from zonal_ri.kube.labels import NODEPOOL, OS, TENANCY, ZONE
 from zonal_ri.sandbox.server import TABLE

@@ -6,9 +6,9 @@ from itertools import product
 
 import pytest
 
-from tests.objects import PRICES, catalog, need, node_claim, types
+from harness.objects import PRICES, catalog, need, node_claim, types
+from harness.world import A, B
 from tests.pricing.markets import TYPES, Market
-from tests.world import A, B
 from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.labels import ZONE
 from zonal_ri.scheduling import Catalog, Manifests, place

@@ -6,10 +6,10 @@ from threading import Event, Thread
 
 import pytest
 
-from tests.standin.api import Client
-from tests.standin.scenes import cluster_with, gpu
-from tests.system.tools import eventually
-from tests.world import G5, A
+from harness.processes.tools import eventually
+from harness.standin.api import Client
+from harness.standin.scenes import cluster_with, gpu
+from harness.world import G5, A
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.heartbeat import last_heartbeat
 from zonal_ri.kube.lease import SYNC, Lease

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.objects import PRICES, catalog, need, node_class, nodepool, overlay, types
-from tests.world import G5, POOL, ROOT, A, B
+from harness.objects import PRICES, catalog, need, node_class, nodepool, overlay, types
+from harness.world import G5, POOL, ROOT, A, B
 from zonal_ri.handlers import sweep
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.ledger.supply import read_supply

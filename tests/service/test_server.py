@@ -7,9 +7,9 @@ import pytest
 import yaml
 from prometheus_client import CollectorRegistry
 
+from harness.processes.tools import free_port
+from harness.world import ROOT
 from tests.service.ipv6 import needs_ipv6
-from tests.system.tools import free_port
-from tests.world import ROOT
 from zonal_ri.service.health import Health
 from zonal_ri.service.server import address_to_bind, serving
 

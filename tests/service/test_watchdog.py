@@ -8,10 +8,10 @@ from threading import Event
 
 import pytest
 
-from tests.objects import ON_DEMAND, catalog, original, types
-from tests.standin.api import Client
-from tests.standin.scenes import budget, cluster_with, gpu
-from tests.world import G5, A, B
+from harness.objects import ON_DEMAND, catalog, original, types
+from harness.standin.api import Client
+from harness.standin.scenes import budget, cluster_with, gpu
+from harness.world import G5, A, B
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import KubernetesError
 from zonal_ri.inputs.documents import exports

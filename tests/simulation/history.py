@@ -8,9 +8,9 @@ from functools import cache, partial
 
 from greenlet import getcurrent, greenlet
 
+from harness.memory_aws.direct import Deployment, is_about_slot_hours
 from tests.simulation.account import KEYS, POOLS, Fleet
 from tests.simulation.actors import Actor
-from tests.simulation.direct import Deployment, is_about_slot_hours
 from tests.simulation.edits import Editor
 from tests.simulation.machines import Machines
 from tests.simulation.referee import Referee

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from unittest.mock import patch
 
-from tests.simulation.direct import SETTINGS
+from harness.memory_aws.direct import SETTINGS
 from zonal_ri import Ledger
 
 

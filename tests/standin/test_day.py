@@ -4,12 +4,12 @@ from datetime import timedelta
 
 import pytest
 
-from benchmarks.day_judge import fillable_slots
-from benchmarks.day_run import Result
-from tests.clusters import node, pod
-from tests.standin.memory import START, Eviction
-from tests.standin.scenes import cluster_with, general
-from tests.world import A
+from harness.clusters import node, pod
+from harness.day_judge import fillable_slots
+from harness.day_run import Result
+from harness.standin.memory import START, Eviction
+from harness.standin.scenes import cluster_with, general
+from harness.world import A
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 
 

@@ -4,12 +4,12 @@ import json
 
 import pytest
 
-from tests.clusters import apart, pod_budget
-from tests.objects import daemonset, types
-from tests.standin.memory import MemoryCluster
-from tests.standin.scenes import budget, cluster_with, general, syncing
-from tests.standin.view import HASH
-from tests.world import DATA, A, needs_data
+from harness.clusters import apart, pod_budget
+from harness.objects import daemonset, types
+from harness.standin.memory import MemoryCluster
+from harness.standin.scenes import budget, cluster_with, general, syncing
+from harness.standin.view import HASH
+from harness.world import DATA, A, needs_data
 from zonal_ri.errors import KubernetesError
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, INSTANCE_TYPE, NODEPOOL, ZONE
 from zonal_ri.kube.lease import Lease

@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
-from tests.standin.scenes import budget, cluster_with, general, gpu, syncing
-from tests.standin.view import HASH
-from tests.world import G5, A
+from harness.standin.scenes import budget, cluster_with, general, gpu, syncing
+from harness.standin.view import HASH
+from harness.world import G5, A
 from zonal_ri.capacity.races import Verdicts
 from zonal_ri.karpenter import render, turns
 from zonal_ri.kube.labels import INSTANCE_TYPE, NODEPOOL

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.system.kubernetes import api_server
+from harness.processes.kubernetes import api_server
+from harness.world import DATA
 from tests.system.live import Live, control_plane
-from tests.world import DATA
 
 
 @pytest.fixture(scope="module")

@@ -1,7 +1,7 @@
 """The generated NodePools on an API server that no controller runs against."""
 
-from tests.objects import node_claim, owned_by
-from tests.world import G5, A
+from harness.objects import node_claim, owned_by
+from harness.world import G5, A
 
 OURS = "--selector=zonal-ri/generated"
 

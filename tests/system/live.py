@@ -6,16 +6,16 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from tests.objects import GPU
+from harness.objects import GPU
+from harness.processes.kubernetes import ApiServer, api_server, as_options
+from harness.processes.replicas import replica
+from harness.processes.tools import environment, eventually, stopping
 from tests.system import live_recordings
 from tests.system.kubelets import Kubelets
-from tests.system.kubernetes import ApiServer, api_server, as_options
 from tests.system.live_api import Api, holds, is_deleting, name_of, path
 from tests.system.live_cloud import LiveWorld, save_catalog
 from tests.system.live_karpenter import Controller
 from tests.system.live_threads import Threads
-from tests.system.replicas import replica
-from tests.system.tools import environment, eventually, stopping
 from zonal_ri.scheduling import Catalog
 
 CONTROLLERS = (

@@ -3,7 +3,7 @@
 from contextlib import contextmanager
 from http import HTTPStatus
 
-from tests.system.tools import eventually
+from harness.processes.tools import eventually
 from zonal_ri.errors import KubernetesError
 from zonal_ri.kube.client import Kube
 

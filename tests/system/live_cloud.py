@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from functools import cache
 from threading import RLock
 
-from tests.world import DATA, World
+from harness.world import DATA, World
 from zonal_ri import Ledger
 from zonal_ri.sandbox import network
 from zonal_ri.sandbox.catalog import Stock

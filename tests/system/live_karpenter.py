@@ -11,12 +11,12 @@ from unittest import mock
 
 import pytest
 
-from tests.standin import Karpenter, disruption
+from harness.processes.tools import eventually, free_port, listening, stopping
+from harness.standin import Karpenter, disruption
+from harness.world import DATA
 from tests.system.kubelets import true_since_now
 from tests.system.live_api import holds
 from tests.system.live_cloud import CLUSTER, ZONES, Cloud
-from tests.system.tools import eventually, free_port, listening, stopping
-from tests.world import DATA
 from zonal_ri.sandbox import network
 from zonal_ri.sandbox.ec2 import REGION, ZONE_IDS
 from zonal_ri.sandbox.server import client_environment

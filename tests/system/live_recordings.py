@@ -3,10 +3,10 @@
 import json
 from collections import defaultdict
 
+from harness.world import DATA
 from tests.system.kubelets import is_daemon, true_since_now
 from tests.system.live_api import name_of
 from tests.system.live_cloud import Cloud
-from tests.world import DATA
 from zonal_ri.kube.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODEPOOL
 from zonal_ri.sandbox import network
 

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 
 import boto3
 
-from tests.system.tools import ARCHITECTURE, TOOLS, eventually, free_port, run, serving
-from tests.world import G5, ROOT, A
+from harness.processes.tools import ARCHITECTURE, TOOLS, eventually, free_port, run, serving
+from harness.world import G5, ROOT, A
 from zonal_ri import Ledger
 
 

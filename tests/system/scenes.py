@@ -1,7 +1,7 @@
 """NodePools, workloads and rights that several system tests start from."""
 
-from tests.objects import ON_DEMAND, OPT_IN, need, nodepool, original, types
-from tests.world import G5, ROOT
+from harness.objects import ON_DEMAND, OPT_IN, need, nodepool, original, types
+from harness.world import G5, ROOT
 
 CATEGORY = "karpenter.k8s.aws/instance-category"
 MODERN = need("karpenter.k8s.aws/instance-generation", "Gt", "4")

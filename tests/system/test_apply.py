@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from harness.processes.tools import environment, stopping
+from harness.world import ROOT, A
 from tests.system.live_api import racing
-from tests.system.tools import environment, stopping
-from tests.world import ROOT, A
 from zonal_ri.accounting.times import iso
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.sandbox.server import TABLE

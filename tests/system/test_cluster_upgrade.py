@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from tests.objects import ON_DEMAND, original, types
+from harness.objects import ON_DEMAND, original, types
+from harness.world import G5, A
 from tests.released import released_tree
 from tests.system.live_api import holds
-from tests.world import G5, A
 from zonal_ri.karpenter.generated import CAPPED_AT
 from zonal_ri.karpenter.refill.history import HISTORY
 from zonal_ri.kube.lease import MOVES, NAMESPACE

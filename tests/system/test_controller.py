@@ -6,12 +6,12 @@ from threading import Event
 
 import pytest
 
+from harness.objects import catalog, need, original
+from harness.processes.replicas import replica
+from harness.processes.tools import eventually
+from harness.world import G5, ROOT, A
 from tests.karpenter.rendering import by_affinity
-from tests.objects import catalog, need, original
 from tests.system.generated import OURS, add_nodes, state
-from tests.system.replicas import replica
-from tests.system.tools import eventually
-from tests.world import G5, ROOT, A
 from zonal_ri import UnavailableError
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.client import Kube

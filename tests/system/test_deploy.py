@@ -5,8 +5,8 @@ import urllib.request
 
 import pytest
 
-from tests.system.tools import ARCHITECTURE, TOOLS, free_port, run, serving
-from tests.world import ROOT
+from harness.processes.tools import ARCHITECTURE, TOOLS, free_port, run, serving
+from harness.world import ROOT
 from zonal_ri.sandbox.account import populate
 
 pytestmark = pytest.mark.system

@@ -7,11 +7,11 @@ import re
 import pytest
 import yaml
 
-from tests.clusters import pod
-from tests.objects import GPU, ON_DEMAND, TAINT, catalog, node_class, original, types
+from harness.clusters import pod
+from harness.objects import GPU, ON_DEMAND, TAINT, catalog, node_class, original, types
+from harness.processes.tools import run
+from harness.world import G5, ROOT, A
 from tests.system.scenes import G4DN, RIGHTS, events, one_paid_gpu_node
-from tests.system.tools import run
-from tests.world import G5, ROOT, A
 
 pytestmark = pytest.mark.system
 

@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tests.objects import catalog, gpu_claim
-from tests.system.tools import run
-from tests.world import G5, ROOT, A
+from harness.objects import catalog, gpu_claim
+from harness.processes.tools import run
+from harness.world import G5, ROOT, A
 
 pytestmark = pytest.mark.system
 UV = (sys.executable, "-m", "uv", "--quiet")

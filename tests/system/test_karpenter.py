@@ -4,11 +4,11 @@ from datetime import timedelta
 import pytest
 import yaml
 
-from tests.clusters import node, pod
-from tests.objects import catalog, daemonset, nodepool, original
+from harness.clusters import node, pod
+from harness.objects import catalog, daemonset, nodepool, original
+from harness.processes.tools import run
+from harness.world import DATA, G5, ROOT, A
 from tests.system.generated import OURS, add_nodes, state
-from tests.system.tools import run
-from tests.world import DATA, G5, ROOT, A
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.client import Kube
 from zonal_ri.kube.state import ClusterState

@@ -4,9 +4,9 @@ import json
 
 import pytest
 
+from harness.world import DATA
 from tests.system.kubelets import is_daemon
 from tests.system.live_api import name_of
-from tests.world import DATA
 
 pytestmark = pytest.mark.system
 

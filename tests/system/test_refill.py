@@ -4,9 +4,9 @@ import shutil
 
 import pytest
 
-from tests.objects import ON_DEMAND, original, types
+from harness.objects import ON_DEMAND, original, types
+from harness.world import G5, ROOT, A
 from tests.system.scenes import G4DN, GENERAL, RIGHTS, burst, events, one_paid_gpu_node
-from tests.world import G5, ROOT, A
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.kube.ours import REFILL as MARK
 

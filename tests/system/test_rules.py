@@ -9,11 +9,11 @@ from copy import deepcopy
 
 import pytest
 
-from tests.clusters import node, pod
+from harness.clusters import node, pod
+from harness.objects import catalog, nodepool
+from harness.processes.tools import eventually
 from tests.consolidation.cases import VARIANTS, Case
-from tests.objects import catalog, nodepool
 from tests.system.live_api import Api, name_of, path
-from tests.system.tools import eventually
 from zonal_ri.errors import KubernetesError
 
 pytestmark = pytest.mark.system

@@ -7,11 +7,11 @@ from collections import Counter, defaultdict
 
 import pytest
 
-from tests.objects import ON_DEMAND, need, original
+from harness.objects import ON_DEMAND, need, original
+from harness.processes.tools import stop
+from harness.world import G5, A
 from tests.system.live_api import holds, path_of
 from tests.system.scenes import AT_ONCE, CATEGORY, GENERAL, burst
-from tests.system.tools import stop
-from tests.world import G5, A
 
 pytestmark = pytest.mark.system
 

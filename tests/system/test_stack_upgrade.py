@@ -7,10 +7,10 @@ import sys
 
 import pytest
 
-from tests.infra.templates import actions, statements
+from harness.processes.tools import run
+from harness.templates import actions, statements
+from harness.world import ROOT
 from tests.released import released_tree
-from tests.system.tools import run
-from tests.world import ROOT
 
 pytestmark = pytest.mark.system
 

@@ -6,9 +6,9 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.objects import ON_DEMAND, original, types
-from tests.system.tools import environment, stopping
-from tests.world import G5, A
+from harness.objects import ON_DEMAND, original, types
+from harness.processes.tools import environment, stopping
+from harness.world import G5, A
 
 pytestmark = pytest.mark.system
 

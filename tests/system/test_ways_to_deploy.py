@@ -8,10 +8,10 @@ import sys
 
 import pytest
 
+from harness.processes.tools import ARCHITECTURE, TOOLS, eventually, run
+from harness.world import G5, POOL, ROOT, A
 from tests.released import released_tree
 from tests.system.ministack import ministack, without_metric_math
-from tests.system.tools import ARCHITECTURE, TOOLS, eventually, run
-from tests.world import G5, POOL, ROOT, A
 
 pytestmark = pytest.mark.system
 UV = (sys.executable, "-m", "uv", "--quiet")

@@ -9,9 +9,9 @@ from copy import deepcopy
 import pytest
 import yaml
 
-from tests.clusters import node, pod
-from tests.objects import catalog, gpu_claim, node_claim, node_class, nodepool, overlay, types
-from tests.world import G5, A
+from harness.clusters import node, pod
+from harness.objects import catalog, gpu_claim, node_claim, node_class, nodepool, overlay, types
+from harness.world import G5, A
 from zonal_ri import InputError
 from zonal_ri.cli.output import print_json
 from zonal_ri.inputs.documents import files, limits

@@ -6,7 +6,7 @@ import json
 import pytest
 import yaml
 
-from tests.world import DATA, G5, A, needs_data
+from harness.world import DATA, G5, A, needs_data
 from zonal_ri import InputError
 from zonal_ri.accounting.times import iso
 from zonal_ri.handlers import instance_change, sweep

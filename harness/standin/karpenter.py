@@ -4,11 +4,11 @@ import json
 import zlib
 from datetime import timedelta
 
-from tests.standin.disruption import Disruption
-from tests.standin.lifecycle import Lifecycle, unless_overtaken
-from tests.standin.offerings import Market
-from tests.standin.packing import Packing
-from tests.standin.view import HASH, HASH_VERSION, Reader, read_view
+from harness.standin.disruption import Disruption
+from harness.standin.lifecycle import Lifecycle, unless_overtaken
+from harness.standin.offerings import Market
+from harness.standin.packing import Packing
+from harness.standin.view import HASH, HASH_VERSION, Reader, read_view
 
 # Pending pods are gathered until none has come for a second, or for ten seconds in all.
 _BATCH_IDLE = timedelta(seconds=1)

@@ -10,7 +10,7 @@ from urllib.request import ProxyHandler, build_opener
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.system.tools import eventually, free_port, serving, stop
+from harness.processes.tools import eventually, free_port, serving, stop
 from zonal_ri.sandbox.server import TABLE
 
 

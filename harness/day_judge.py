@@ -8,8 +8,8 @@ refill's settling time, its limits, or an RI's coming end.
 from collections import Counter, defaultdict
 from functools import cache
 
-from tests.objects import GPU
-from tests.standin.pods import Host
+from harness.objects import GPU
+from harness.standin.pods import Host
 from zonal_ri.kube.labels import INSTANCE_TYPE, ZONE
 from zonal_ri.kube.node_classes import NodeClass
 from zonal_ri.launches import instance_types

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from functools import partial
 from types import SimpleNamespace
 
-from tests.simulation.dynamodb import MemoryTable
+from harness.memory_aws.dynamodb import MemoryTable
 from zonal_ri import Ledger
 from zonal_ri.handlers.runtime import Runtime
 from zonal_ri.sandbox.clock import ManualClock

@@ -7,7 +7,7 @@ import subprocess
 import time
 from contextlib import contextmanager
 
-from tests.world import ROOT
+from harness.world import ROOT
 
 TOOLS = ROOT / ".build/tools"
 ARCHITECTURE = "arm64" if platform.machine() in ("arm64", "aarch64") else "x86_64"

@@ -12,14 +12,14 @@ from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import NamedTuple
 
-from tests import objects
-from tests.standin.api import Client, Store
-from tests.standin.cloud import Cloud, Instance, Reservation
-from tests.standin.karpenter import Karpenter
-from tests.standin.kubelets import Kubelets
-from tests.standin.pods import Pod
-from tests.standin.scheduler import schedule
-from tests.standin.view import (
+from harness import objects
+from harness.standin.api import Client, Store
+from harness.standin.cloud import Cloud, Instance, Reservation
+from harness.standin.karpenter import Karpenter
+from harness.standin.kubelets import Kubelets
+from harness.standin.pods import Pod
+from harness.standin.scheduler import schedule
+from harness.standin.view import (
     FINALIZER,
     HASH,
     HASH_VERSION,
@@ -29,7 +29,7 @@ from tests.standin.view import (
     Record,
     reference_to,
 )
-from tests.standin.workloads import Workload, Workloads
+from harness.standin.workloads import Workload, Workloads
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.inputs.documents import exports
 from zonal_ri.kube.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODEPOOL, ZONE

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from botocore.exceptions import ClientError
 
-from tests.simulation import expressions
+from harness.memory_aws import expressions
 from zonal_ri.sandbox.ec2_api import refusal
 
 PAGE_BYTES = 2**20

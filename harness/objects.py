@@ -2,7 +2,7 @@
 
 import json
 
-from tests.world import G5, A, B
+from harness.world import G5, A, B
 from zonal_ri.kube.labels import CAPACITY_TYPE, INSTANCE_TYPE, NODEPOOL
 from zonal_ri.sandbox import catalog as sandbox
 

@@ -5,7 +5,7 @@ import random
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tests.world import A, B
+from harness.world import A, B
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 
 HOUR = 3600

@@ -1,10 +1,10 @@
-"""The catalog and pools that the scheduling benchmarks share."""
+"""The catalog and pools that the scheduling benchmarks and tests share."""
 
 import random
 from datetime import UTC, datetime, timedelta
 from functools import cache
 
-from tests.world import DATA
+from harness.world import DATA
 from zonal_ri.accounting.offerings import offer
 from zonal_ri.accounting.pools import Pool, PoolKey
 from zonal_ri.inputs.documents import exports

@@ -4,7 +4,7 @@ from collections import defaultdict
 from datetime import datetime
 from functools import cached_property
 
-from tests.standin.pods import DISRUPTED, Host, Pod, shape_of, taints_of
+from harness.standin.pods import DISRUPTED, Host, Pod, shape_of, taints_of
 from zonal_ri.kube import quantities
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, NODEPOOL
 from zonal_ri.kube.nodepools import NodePool

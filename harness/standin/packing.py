@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from tests.standin.pods import Host, Topology
-from tests.standin.view import HASH, HASH_VERSION, reference_to, spelled
+from harness.standin.pods import Host, Topology
+from harness.standin.view import HASH, HASH_VERSION, reference_to, spelled
 from zonal_ri.kube.labels import CAPACITY_TYPE, HOSTNAME, INSTANCE_TYPE, ZONE
 
 _MOST_TYPES = 60  # in one launch

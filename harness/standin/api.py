@@ -4,7 +4,7 @@ import json
 import marshal
 from collections import Counter, defaultdict
 
-from tests.standin.pods import Pod, frozen
+from harness.standin.pods import Pod, frozen
 from zonal_ri.accounting.times import iso
 from zonal_ri.errors import KubernetesError
 from zonal_ri.inputs.documents.exports import Exports

@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import NamedTuple
 
-from tests.standin.lifecycle import set_conditions, set_disrupted, unless_overtaken
-from tests.standin.packing import Packing
+from harness.standin.lifecycle import set_conditions, set_disrupted, unless_overtaken
+from harness.standin.packing import Packing
 from zonal_ri.accounting.times import iso, parse_duration
 from zonal_ri.kube.budgets import allowance
 from zonal_ri.kube.labels import CAPACITY_TYPE, INSTANCE_TYPE

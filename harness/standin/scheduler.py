@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from tests.standin.pods import Host, Topology
+from harness.standin.pods import Host, Topology
 from zonal_ri.accounting.times import iso
 from zonal_ri.kube.labels import HOSTNAME, ZONE
 

@@ -2,9 +2,9 @@
 
 from datetime import timedelta
 
-from tests.standin.pods import shape_of
-from tests.standin.scheduler import running
-from tests.standin.view import UNREGISTERED, reference_to
+from harness.standin.pods import shape_of
+from harness.standin.scheduler import running
+from harness.standin.view import UNREGISTERED, reference_to
 from zonal_ri.kube.labels import HOSTNAME, INSTANCE_TYPE
 
 

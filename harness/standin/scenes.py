@@ -2,8 +2,8 @@
 
 from datetime import timedelta
 
-from tests.objects import ON_DEMAND, OPT_IN, need, node_class, nodepool, original
-from tests.standin.memory import MemoryCluster
+from harness.objects import ON_DEMAND, OPT_IN, need, node_class, nodepool, original
+from harness.standin.memory import MemoryCluster
 from zonal_ri.karpenter.survey import NO_REQUESTS
 from zonal_ri.karpenter.sync import Syncer
 

@@ -1,4 +1,4 @@
-"""What most tests work with: an account with the pipeline deployed, and the command line."""
+"""What most tests and benchmarks work with: an account with the pipeline deployed, and the command line."""
 
 import json
 from contextlib import contextmanager

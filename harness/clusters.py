@@ -2,7 +2,7 @@
 
 from functools import cache
 
-from tests.world import A
+from harness.world import A
 from zonal_ri.catalog.hardware import Hardware
 from zonal_ri.kube.labels import CAPACITY_TYPE, HOSTNAME, NODEPOOL, OS, ZONE
 from zonal_ri.kube.node_classes import NodeClass

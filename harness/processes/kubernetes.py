@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from prometheus_client.parser import text_string_to_metric_families
 
-from tests.system.tools import environment, eventually, free_port, run, serving
-from tests.world import DATA, ROOT
+from harness.processes.tools import environment, eventually, free_port, run, serving
+from harness.world import DATA, ROOT
 
 SYNCED = ("nodepools", "nodeclaims", "nodeoverlays", "daemonsets", "ec2nodeclasses", "nodeclasses")
 

@@ -4,11 +4,11 @@ from collections import defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import timedelta
 
-from benchmarks.day_judge import fillable_slots
-from benchmarks.day_load import DAY, HOUR, load_of
-from tests.clusters import container
-from tests.objects import ON_DEMAND, daemonset, need, overlay, types
-from tests.standin.scenes import cluster_with, general, gpu
+from harness.clusters import container
+from harness.day_judge import fillable_slots
+from harness.day_load import DAY, HOUR, load_of
+from harness.objects import ON_DEMAND, daemonset, need, overlay, types
+from harness.standin.scenes import cluster_with, general, gpu
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.survey import NO_REQUESTS
 from zonal_ri.karpenter.sync import Syncer

@@ -3,9 +3,9 @@
 from contextlib import contextmanager
 from datetime import timedelta
 
-from tests.standin.offerings import members
-from tests.standin.pods import DISRUPTED, taints_of
-from tests.standin.view import (
+from harness.standin.offerings import members
+from harness.standin.pods import DISRUPTED, taints_of
+from harness.standin.view import (
     FINALIZER,
     HASH,
     HASH_VERSION,

@@ -1,0 +1,1 @@
+"""The real handlers and client on AWS in memory, with no HTTP."""

@@ -1,0 +1,1 @@
+"""Real programs, started on loopback and stopped again."""
