@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zonal_ri.consolidation.search.limits import UNDERUTILIZED
+from zonal_ri.kube.budgets import UNDERUTILIZED
 from zonal_ri.pricing.money import MICROS
 
 MOST_NODES = 100  # that Karpenter considers for one move

@@ -41,7 +41,8 @@ from tests.consolidation.scenes import (
     started,
 )
 from tests.reported import free_slots
-from zonal_ri.consolidation import Cluster, Settings, blockers, bounds, consolidate, ending, eviction
+from zonal_ri.capacity import ending
+from zonal_ri.consolidation import Cluster, Settings, blockers, bounds, consolidate, eviction
 from zonal_ri.consolidation.checker import UnsafePlanError, karpenter, policies, scheduler, topology
 from zonal_ri.consolidation.checker import eviction as checked_evictions
 from zonal_ri.consolidation.search import hosts, limits, pod_groups
@@ -356,7 +357,7 @@ BLOCKERS = {
         default()],
         "architecture_is_proven"),
     "an RI that is about to end": Mutation(
-        ending.ends_soon, "< _LAST_HOUR", "> _LAST_HOUR", mergeable(), "ri_outlasts_the_hour",
+        ending.ends_soon, "< NOTICE_FOR_MOVES", "> NOTICE_FOR_MOVES", mergeable(), "ri_outlasts_the_hour",
         pools=[replace(free_slots(M6A), next_expiry=START + timedelta(minutes=20))]),
     "an overlay's markup": Mutation(
         Fleet._loses_by_markups, "bool(launch)", "False",
