@@ -12,6 +12,7 @@ from harness.objects import ON_DEMAND, catalog, original, types
 from harness.standin.api import Client
 from harness.standin.scenes import budget, cluster_with, gpu
 from harness.world import G5, A, B
+from zonal_ri.accounting.offerings import UNREAD
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import KubernetesError
 from zonal_ri.inputs.documents import exports
@@ -144,6 +145,15 @@ def test_caps_fall_to_the_nodes_and_follow_them_down_without_an_eviction():
     cluster.scale("serve", 2)
     cluster.run(90, watchdog.look)
     assert (caps(cluster), cluster.bill(), cluster.pending()) == ([4], G4DN, [])
+
+
+def test_it_holds_a_nodepool_just_as_sync_does_without_a_ledger():
+    by_watchdog, watchdog = synced(pods=2)
+    by_watchdog.run(90, watchdog.look)
+    by_sync, _ = synced(pods=2)
+    Leader(by_sync).syncer.sync(by_sync.name, by_sync.catalog, lambda: UNREAD, overlays=False)
+    assert caps(by_sync) == [8]
+    assert generated(by_watchdog)[0]["spec"] == generated(by_sync)[0]["spec"]
 
 
 def test_a_renewed_lease_is_no_heartbeat():
