@@ -9,6 +9,7 @@ from functools import cached_property
 from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
+from zonal_ri.capacity.runs import OwnLaunches, within_reach
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation.plan import Launch
 from zonal_ri.consolidation.search.hosts import node_billed_as
@@ -101,7 +102,7 @@ class Viewer:
         self._catalog = catalog
         self._pools = pools if isinstance(pools, Ledger) else tuple(pools)
         self._files = files
-        self._outsiders: dict[str, int] = {}  # by pool: instances that were not our nodes at the first view
+        self._own_launches = OwnLaunches(count_is_live=isinstance(pools, Ledger))
         self._sold_out: set[tuple[str, str, str]] = set()
 
     def avoid(self, launch: Launch) -> None:
@@ -120,8 +121,11 @@ class Viewer:
             now=self._session.clock(),
         )
         running = Counter(instance.to_ec2 for instance in _instances(view.cluster))
-        pools = [self._caught_up(pool, running[BilledAs.in_pool(pool)]) for pool in supply.snapshot.offerings]
-        snapshot = replace(supply.snapshot, offerings=tuple(self._within_reach(pool, view) for pool in pools))
+        pools = []
+        for pool in supply.snapshot.offerings:
+            counted = self._own_launches.caught_up(pool, running[BilledAs.in_pool(pool)])
+            pools.append(within_reach(counted, self._most_launches(pool, view)))
+        snapshot = replace(supply.snapshot, offerings=tuple(pools))
         unavailable = supply.unavailable | self._sold_out
         commitments = self._commitments_for(view)
         return replace(
@@ -142,23 +146,14 @@ class Viewer:
                 self._fleet_when_read = fleet
         return self._commitments.replacing(self._fleet_when_read, fleet)
 
-    def _caught_up(self, pool: Offering, running: int) -> Offering:
-        """The ledger trails our own launches, and files never show them. A slot would look free."""
-        outsiders = self._outsiders.setdefault(pool.pool_id, max(0, pool.used - running))
-        used = outsiders + running
-        if isinstance(self._pools, Ledger):
-            used = max(used, pool.used)
-        return replace(pool, used=used, available=min(pool.available, max(0, pool.reserved - used)))
-
-    def _within_reach(self, pool: Offering, view: View) -> Offering:
-        """Free slots that we may not launch into are shown as claimed, which leaves running nodes covered."""
-        free = max(0, pool.reserved - pool.used - pool.claimed)
-        reachable = free
+    def _most_launches(self, pool: Offering, view: View) -> int:
+        """Where `sync` runs, its caps say how many of the pool's slots may be used."""
         if (pool.instance_type, pool.zone, ON_DEMAND) in self._sold_out:
-            reachable = 0
-        elif generated := view.generated_for(pool.pool_id):
-            reachable = min(free, max(view.slots_under_cap(each, pool.instance_type) for each in generated))
-        return replace(pool, claimed=pool.claimed + free - reachable, available=reachable)
+            return 0
+        generated = view.generated_for(pool.pool_id)
+        return max(
+            (view.slots_under_cap(each, pool.instance_type) for each in generated), default=pool.reserved
+        )
 
 
 def without_marks(cluster: Cluster) -> Cluster:
