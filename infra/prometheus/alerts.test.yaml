@@ -129,3 +129,16 @@ tests:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: Moves that may save $0.096 an hour wait for commitments to be read. sync's log says how.
+  - name: a node outlives its RI, and another overhangs an allowance on purpose
+    interval: 1m
+    input_series:
+      - {series: 'zonal_ri_paid_hourly_cost{pool_id="ended", overhang="false"}', values: 55.04x20}
+      - {series: 'zonal_ri_paid_hourly_cost{pool_id="any-zone", overhang="true"}', values: 0.192x20}
+    alert_rule_test:
+      - {eval_time: 5m, alertname: ZonalRiNodesPaidFor}
+      - eval_time: 15m
+        alertname: ZonalRiNodesPaidFor
+        exp_alerts:
+          - exp_labels: {severity: critical, pool_id: ended}
+            exp_annotations:
+              summary: Nodes that were launched into ended have lost their slots, and cost $55.04 an hour.

@@ -8,8 +8,8 @@ import pytest
 
 from harness.processes.tools import eventually
 from harness.standin.api import Client
-from harness.standin.scenes import cluster_with, gpu
-from harness.world import G5, A
+from harness.standin.scenes import cluster_with, gpu, syncing
+from harness.world import G5, POOL, A
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.heartbeat import last_heartbeat
 from zonal_ri.kube.lease import SYNC, Lease
@@ -146,3 +146,17 @@ def test_a_leader_whose_passes_fail_gives_no_heartbeat(cluster, monkeypatch):
     with replica(cluster, set()):
         eventually(lambda: len(set(passes)) > 3)
     assert not heartbeat(cluster).id
+
+
+def test_a_node_that_has_lost_its_slot_is_a_metric_in_dollars(cluster):
+    cluster.deploy("train", 1, 2, "8Gi", gpus=1)
+    cluster.run(60, syncing(cluster))
+    cluster.cloud.reservations.clear()
+
+    def paid_for():
+        (family,) = (each for each in controller.collect() if each.name == "zonal_ri_paid_hourly_cost")
+        return [(each.labels, each.value) for each in family.samples]
+
+    with replica(cluster, set()) as controller:
+        eventually(paid_for)
+        assert paid_for() == [({"pool_id": POOL, "overhang": "false"}, 1.006)]

@@ -139,7 +139,7 @@ class Controller:
         yield gauge(
             "paid_hourly_cost",
             "USD an hour, at list price, of the generated NodePools' nodes that no RI or plan covers.",
-            ("pool", "overhang"),
+            ("pool_id", "overhang"),
             [
                 (
                     (paid.pool_id, str(paid.overhang).lower()),
@@ -201,7 +201,9 @@ class Controller:
             self.health.ready = False
         report.errors += missing.values()
         if known.failure:
-            report.errors.append(f"no move starts until the commitments are read: {known.failure}")
+            report.errors.append(
+                f"the commitments were not read, so moves that they could make dearer wait: {known.failure}"
+            )
         if self._refill.error:
             report.errors.append(f"refill: {self._refill.error}")
         self._report = report

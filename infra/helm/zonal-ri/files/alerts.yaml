@@ -65,3 +65,10 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Moves that may save ${{ $value }} an hour wait for commitments to be read. sync's log says how."
+      - alert: ZonalRiNodesPaidFor
+        # An unknown price is NaN, which is not 0 either.
+        expr: max by (pool_id) (zonal_ri_paid_hourly_cost{overhang="false"}) != 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "Nodes that were launched into {{ $labels.pool_id }} have lost their slots, and cost ${{ $value }} an hour."
