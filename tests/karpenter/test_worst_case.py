@@ -281,6 +281,14 @@ def test_an_edited_template_drifts_every_node_within_the_one_budget(nodes, most)
     assert Counter(each.labels.get("image") for each in cluster.nodes()) == {"new": 6}
 
 
+def test_nodes_that_drifted_during_a_freeze_keep_to_the_budget_when_it_ends():
+    cluster, sync = spread_over_three_nodepools(budget("1") | {"budgets": [{"nodes": "1"}, {"nodes": "0"}]})
+    edit_the_template(cluster)
+    assert most_at_once(cluster, 200, sync) == 0
+    cluster.api.patch("NodePool", "gpu", {"spec": {"disruption": budget("1")}})
+    assert most_at_once(cluster, 100, sync) == 1
+
+
 @pytest.mark.parametrize("stuck_in", ["gpu", "zonal-ri-"])
 def test_a_node_that_cannot_drift_does_not_hold_up_the_other_nodepools(stuck_in):
     cluster, sync = spread_over_three_nodepools(budget("1"))

@@ -30,8 +30,8 @@ class _Family:
     """What is remembered of an original and its generated NodePools."""
 
     lowered_at: datetime  # when a turn was last taken away unused
+    original_drifting_at: datetime
     budgets: Counter[str] = field(default_factory=Counter)
-    original_drifting_at: datetime | None = None
 
 
 class Turns:
@@ -55,7 +55,7 @@ class Turns:
             nodes = {name: claims for name, claims in nodes.items() if claims}
             if len(nodes) < 2:
                 continue
-            family = families[original.name] = self._families.get(original.name) or _Family(lowered_at=now)
+            family = families[original.name] = self._families.get(original.name) or _Family(now, now)
             _advance(family, _deserved(family, original, nodes, nodepools, now), nodes, now)
             for name in nodes.keys() - {original.name}:
                 budget = {"nodes": str(family.budgets[name]), "reasons": [DRIFTED, UNDERUTILIZED]}
@@ -108,12 +108,15 @@ def _deserved(
 def _kept_for(family: _Family, original: NodePool, nodes: Sequence[NodeClaim], now: datetime) -> int:
     """While the original's nodes drift, it takes its whole budget whatever we do."""
     drifted = [claim for claim in nodes if claim.drifted or claim.marked_by_refill]
-    if any(claim.leaving or claim.marked_by_refill or _drifted_just_now(claim, now) for claim in drifted):
+    most = _allowance(original, len(nodes), DRIFTED, now)
+    frozen = drifted and not most  # it will begin the moment that the freeze ends
+    if frozen or any(
+        each.leaving or each.marked_by_refill or _drifted_just_now(each, now) for each in drifted
+    ):
         family.original_drifting_at = now
-    if family.original_drifting_at is None or now - family.original_drifting_at >= _ORIGINALS_TURN:
+    if now - family.original_drifting_at >= _ORIGINALS_TURN:
         return _leaving(nodes)
     waiting = sum(not claim.leaving for claim in drifted)
-    most = _allowance(original, len(nodes), DRIFTED, now)
     return max(_leaving(nodes), min(most, _leaving(nodes) + waiting))
 
 
