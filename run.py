@@ -4,6 +4,7 @@ python3 run.py demo        watch the pipeline work on embedded stand-ins
 python3 run.py test        the test suite; further arguments go to pytest
 python3 run.py cli ...     any zonal-ri command
 python3 run.py simulate    10,000 seeded histories of faults and races
+python3 run.py histories   1,000 seeded histories of clusters, with and without us
 python3 run.py bench       the benchmarks; name some to run only those
 python3 run.py lock        pin the requirements again, after editing pyproject.toml
 """
@@ -25,6 +26,7 @@ TASKS = {
     "cli": ("app", ["zonal_ri"]),
     "test": ("dev", ["pytest", "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile"]),
     "simulate": ("dev", ["tests.simulation"]),
+    "histories": ("dev", ["tests.histories"]),
     "bench": ("dev", ["benchmarks"]),
     "cdk-app": ("cdk", ["infra.app"]),
     "lock": ("cdk", ["requirements.lock"]),
