@@ -60,6 +60,13 @@ def test_a_rivals_launch_takes_its_slot_before_the_ledger_shows_it_and_only_once
         assert (capacity.shares["zonal-ri-a"].slots, list(capacity.verdicts.uncounted)) == (3, uncounted)
 
 
+def test_a_node_that_is_being_replaced_leaves_no_spare_room_under_a_limit():
+    replacing = taker(
+        group="g", slot_size={"gpu": 1}, being_replaced=1, launches=(Launch(id="n", began_at=NOW),)
+    )
+    assert capacity_of([replacing], limits={"g": {"gpu": 0}}).shares["zonal-ri-a"].slots == 1
+
+
 def test_no_launch_is_called_off_on_a_stale_count():
     racing = [taker(launches=(Launch(id="n", began_at=NOW),))]
     assert list(capacity_of(racing, replace(POOL, used=4)).verdicts.lost) == ["n"]

@@ -77,14 +77,16 @@ def test_a_launch_gives_way_to_another_schedulers_claim(world):
     assert (member.nodes(), member.cluster.evictions) == (["g4dn.xlarge"], [])
 
 
-def test_without_the_right_to_claim_it_launches_and_says_so(world):
+def test_without_the_right_to_claim_it_launches_and_says_so(world, request):
     world.reserve(1)
     member = Member(world, "prod")
 
     def deny(**_):
         raise ClientError({"Error": {"Code": "AccessDeniedException"}}, "UpdateItem")
 
-    world.dynamodb.meta.events.register("before-call.dynamodb.UpdateItem", deny)
+    events = world.dynamodb.meta.events
+    events.register("before-call.dynamodb.UpdateItem", deny)
+    request.addfinalizer(lambda: events.unregister("before-call.dynamodb.UpdateItem", deny))
     member.cluster.run(60, member.sync)
     assert member.nodes() == [G5]
     assert "launches take no claims" in member.notes

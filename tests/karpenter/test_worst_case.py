@@ -16,8 +16,9 @@ from tests.karpenter.refilling import G4DN, Refilling, fleet, gpu_node, paid_gpu
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.refill import Mode
 from zonal_ri.karpenter.sync import Syncer
-from zonal_ri.kube.labels import DO_NOT_DISRUPT, NODEPOOL
+from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, NODEPOOL
 from zonal_ri.kube.lease import MOVES, Lease
+from zonal_ri.kube.ours import GENERATED, POOL
 
 P5 = "p5.48xlarge"
 WHEN_EMPTY = {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "30s"}
@@ -145,6 +146,17 @@ def test_a_launch_is_not_called_off_once_a_pod_has_landed():
     assert "deletionTimestamp" not in claim["metadata"]
 
 
+def test_a_node_that_has_pods_and_never_initializes_is_reported_as_paid_for():
+    cluster, _ = a_launch_that_loses_its_slot()
+    while not cluster.nodes():
+        cluster.run(5)
+    cluster.apply(pod("early", cluster.nodes()[0].name, "1", "1Gi"))
+    syncer = Syncer(cluster.seen, cluster.clock, timedelta(0), dry_run=False)
+    for _ in range(2):
+        syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=False)
+    assert [each.hourly_cost for each in syncer.survey.paid_for()] == [55.04]
+
+
 def test_a_dry_run_names_the_launch_and_leaves_it():
     cluster = cluster_with(team("blue"))
     cluster.reserve(P5, A, 1)
@@ -158,7 +170,87 @@ def test_a_dry_run_names_the_launch_and_leaves_it():
     assert "deletionTimestamp" not in cluster.api.list("NodeClaim")[0]["metadata"]
 
 
+def test_no_launch_is_called_off_under_a_mistyped_cluster_name():
+    cluster = cluster_with(team("blue", G5, "g4dn.xlarge"), startup_seconds=60)
+    cluster.reserve(G5, A, 8)
+    cluster.name = "pord"
+    sync = syncing(cluster)
+    train(cluster, "blue", 8)
+    cluster.run(120, sync)
+    assert fleet(cluster) == {G5: 8}
+
+
+def a_launch_that_loses_its_slot():
+    cluster = cluster_with(team("blue"))
+    cluster.reserve(P5, A, 1)
+    sync = syncing(cluster)
+    train(cluster, "blue")
+    cluster.run(20, sync)
+    outsider(cluster, P5)
+    (claim,) = cluster.api.list("NodeClaim")
+    return cluster, claim["metadata"]
+
+
+def is_called_off(cluster):
+    one_pass(cluster)
+    return "deletionTimestamp" in cluster.api.list("NodeClaim")[0]["metadata"]
+
+
+@pytest.mark.parametrize(
+    ("metadata", "called_off"),
+    [
+        ({}, True),
+        ({"ownerReferences": None}, False),  # made by hand, so nothing would make another
+        ({"labels": {"karpenter.sh/capacity-type": "reserved"}}, False),
+        ({"annotations": {marks.LAUNCHED: "true"}}, False),
+    ],
+)
+def test_only_karpenters_own_paid_launches_are_called_off(metadata, called_off):
+    cluster, claim = a_launch_that_loses_its_slot()
+    cluster.api.patch("NodeClaim", claim["name"], {"metadata": metadata})
+    assert is_called_off(cluster) == called_off
+
+
+def test_a_launch_is_kept_if_its_cap_cannot_be_lowered():
+    cluster, claim = a_launch_that_loses_its_slot()
+    cluster.api.patch("NodePool", claim["labels"][NODEPOOL], {"metadata": {"labels": {GENERATED: None}}})
+    assert not is_called_off(cluster)
+
+
+@pytest.mark.parametrize("pool_id", ["", "odd", "any-zone/"])
+def test_an_edited_pool_annotation_stops_nothing(pool_id):
+    cluster, claim = a_launch_that_loses_its_slot()
+    cluster.cloud.reservations.clear()
+    cluster.api.patch("NodePool", claim["labels"][NODEPOOL], {"metadata": {"annotations": {POOL: pool_id}}})
+    assert (list(one_pass(cluster)[0].paid_for()), caps(cluster)) == ([], [0])
+
+
+def test_a_node_that_cannot_be_drained_keeps_its_slot():
+    cluster = cluster_with(team("blue"))
+    cluster.reserve(P5, A, 1)
+    sync = syncing(cluster)
+    cluster.deploy("job", 1, 2, "8Gi", gpus=1, annotations={DO_NOT_DISRUPT: "true"})
+    cluster.run(60, sync)
+    cluster.api.delete(cluster.api.list("NodeClaim")[0])
+    cluster.run(420, sync)
+    train(cluster, "blue")
+    cluster.run(120, sync)
+    paid_for = [each.hourly_cost for each in one_pass(cluster)[0].paid_for()]
+    assert (caps(cluster), sum(paid_for)) == ([0], cluster.cloud.paid()[P5, A] * 55.04)
+
+
 # The end of an RI
+
+
+def test_a_node_in_a_slot_that_is_ending_can_still_drift():
+    cluster = cluster_with(gpu(disruption=budget("1")))
+    cluster.reserve(G5, A, 1, timedelta(minutes=63))
+    sync = syncing(cluster)
+    cluster.deploy("train", 1, 2, "8Gi", gpus=1)
+    cluster.run(300, sync)
+    edit_the_template(cluster)
+    cluster.run(120, sync)
+    assert [each.labels.get("image") for each in cluster.nodes()] == ["new"]
 
 
 @pytest.mark.parametrize(
@@ -287,6 +379,21 @@ def test_nodes_that_drifted_during_a_freeze_keep_to_the_budget_when_it_ends():
     assert most_at_once(cluster, 200, sync) == 0
     cluster.api.patch("NodePool", "gpu", {"spec": {"disruption": budget("1")}})
     assert most_at_once(cluster, 100, sync) == 1
+
+
+def test_a_node_that_is_not_ready_takes_no_more_of_the_budget_than_it_would_without_us():
+    cluster, sync = spread_over_three_nodepools(budget("2"))
+    broken, neighbour = [each for each in cluster.nodes() if "-1a-" in each.labels[NODEPOOL]]
+    cluster.api.update_status(
+        broken.manifest | {"status": broken.status | {"conditions": [{"type": "Ready", "status": "False"}]}}
+    )
+    cluster.api.patch(
+        "NodeClaim",
+        neighbour.manifest["metadata"]["ownerReferences"][0]["name"],
+        {"metadata": {"annotations": {HASH: "x"}}},
+    )
+    cluster.run(120, sync)
+    assert [each.node for each in cluster.evictions] == [neighbour.name]
 
 
 @pytest.mark.parametrize("stuck_in", ["gpu", "zonal-ri-"])

@@ -43,7 +43,8 @@ class Verdicts:
         if room.doubt:
             return
         launches = [(taker, launch) for taker in takers for launch in taker.launches]
-        left = room.slots - room.claimed - sum(taker.running for taker in takers)
+        left = room.slots - room.claimed - sum(taker.running + taker.lingering for taker in takers)
+        left += sum(min(room.namesakes[taker.name], taker.nodes + taker.leaving) for taker in takers)
         ending = max(room.ending_within(taker.notice, now) for taker in takers)
         costs = {}
         if sum(launch.slots for _, launch in launches) > left - ending:
@@ -53,7 +54,8 @@ class Verdicts:
         launches.sort(key=lambda each: (-(costs.get(each[1].id) or inf), each[1].began_at, each[1].id))
         uncounted = {launch.id for taker in takers for launch in _uncounted(room, taker)}
         for taker, launch in launches:
-            lasting = left - room.ending_within(taker.notice, now)
+            # A replacement strands no new work, and the scheduler would only launch it again.
+            lasting = left - (0 if taker.being_replaced else room.ending_within(taker.notice, now))
             if costs.get(launch.id) is None or mostly_covered(launch.slots, lasting):
                 if left > 0 and launch.id in uncounted:
                     self.uncounted[launch.id] = taker.pool_id
@@ -80,7 +82,7 @@ def _uncounted(room: Room, taker: Taker) -> list[Launch]:
     """The ledger counts instances, not which they are. So those that it lacks are taken to be the newest."""
     if is_allowance(taker.pool_id):
         return []
-    lacking = max(0, taker.nodes + taker.draining - room.counted[taker.name])
+    lacking = max(0, taker.nodes + taker.leaving - room.counted[taker.name])
     return sorted(taker.launches, key=lambda launch: launch.began_at, reverse=True)[:lacking]
 
 

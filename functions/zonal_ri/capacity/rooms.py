@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.offerings import Offering, Snapshot
+from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.capacity.takers import Taker
 from zonal_ri.pricing.spare import Spare, is_allowance
 
@@ -20,6 +21,9 @@ class Room:
 
     slots: int = 0
     counted: Counter[str] = field(default_factory=Counter)  # each taker's instances, as the ledger shows them
+    # If the ledger shows none of ours: other clusters' instances under a taker's name. They may be its own,
+    # under the cluster's true name.
+    namesakes: Counter[str] = field(default_factory=Counter)
     claimed: int = 0  # of `slots`, by other schedulers
     # Of the slots that are not ours, those of clusters that call off their own launches as we do.
     held_by_peers: int = 0
@@ -33,7 +37,7 @@ class Room:
 
     def held_by(self, taker: Taker) -> int:
         """The ledger shows an instance some seconds after its launch, and for some seconds after its end."""
-        return max(self.counted[taker.name], taker.nodes + taker.draining)
+        return max(self.counted[taker.name], taker.nodes + taker.leaving)
 
 
 def claim_id(cluster: str, launch: str) -> str:
@@ -44,6 +48,8 @@ def room_in(
     pool_id: str, takers: Sequence[Taker], cluster: str | None, snapshot: Snapshot, spare: Spare
 ) -> Room:
     """A `cluster` of None takes every cluster's instances for its own."""
+    if pool_id.count("/") != len(PoolKey._fields) - 1:
+        return Room(doubt=f"{pool_id!r} is no pool's id")
     if is_allowance(pool_id):
         return _in_allowance(pool_id, spare)
     for pool in snapshot.offerings:
@@ -92,6 +98,7 @@ def _in_pool(
         # A slot whose discount another account would use saves nothing, so it is not ours to fill.
         slots=pool.reserved + pool.withheld - outsiders - lent,
         counted=counted,
+        namesakes=Counter() if tagged else instances_of(None, pool),
         claimed=max(0, pool.claimed - own_claims),
         held_by_peers=sum(each.instances for each in peers) + len(by_clusters) - own_claims,
         rank=len({each.cluster for each in peers if str(each.cluster) < str(cluster)}),

@@ -82,7 +82,7 @@ def _share_out(
 ) -> None:
     room = capacity.rooms[pool_id]
     held = sum(map(room.held_by, rivals))
-    excess = sum(_staying(room, taker) for taker in rivals) - max(0, room.slots)
+    excess = sum(_staying(room, taker) + taker.lingering for taker in rivals) - max(0, room.slots)
     largest = max(taker.largest_node for taker in rivals)
     overfull = not mostly_covered(largest, largest - excess)
     for taker in rivals:
@@ -101,7 +101,7 @@ def _share_out(
 def _share(room: Room, taker: Taker, held_by_rivals: int, cluster: str | None, now: datetime) -> Share:
     if taker.retired:
         return Share(slots=0, bound=Bound.RETIRED, reason="it is no longer wanted")
-    slots = max(0, room.slots - room.claimed - held_by_rivals)
+    slots = max(0, room.slots - room.claimed - held_by_rivals - taker.lingering)
     own = _nodes(room, taker)
     doubt = room.doubt or taker.why_held
     if not is_allowance(taker.pool_id) and not room.counted[taker.name] and taker.running > slots:
@@ -151,9 +151,9 @@ def _keep_within(left: dict[str, float], takers: Sequence[Taker], capacity: Capa
 def _nodes(room: Room, taker: Taker) -> int:
     if taker.lists_every_node:
         return taker.nodes
-    return max(taker.nodes, room.counted[taker.name] - taker.draining)
+    return max(taker.nodes, room.counted[taker.name] - taker.leaving)
 
 
 def _staying(room: Room, taker: Taker) -> int:
-    """A node that is starting may yet be called off, and one that is leaving will soon give its slot back."""
+    """A node that is starting may yet be called off."""
     return _nodes(room, taker) - (taker.nodes - taker.running)

@@ -40,6 +40,7 @@ class Taker:
     running: int = 0
     being_replaced: int = 0
     draining: int = 0
+    lingering: int = 0  # draining for so long that no launch can count on their slots
     lists_every_node: bool = True  # if not, the ledger's count of its instances stands in
     largest_node: int = 1
 
@@ -53,4 +54,8 @@ class Taker:
     @property
     def nodes(self) -> int:
         """The slots that count against its share."""
-        return self.running + self.being_replaced + sum(launch.slots for launch in self.launches)
+        return self.running + sum(launch.slots for launch in self.launches)
+
+    @property
+    def leaving(self) -> int:
+        return self.being_replaced + self.draining + self.lingering

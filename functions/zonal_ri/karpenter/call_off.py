@@ -16,7 +16,7 @@ from zonal_ri.ledger.client import Ledger
 
 # A claim is released once the ledger counts its instance. This is how long it outlives a sync that is killed.
 _CLAIM_TTL = timedelta(minutes=2)
-_RETRY_CLAIMING_AFTER = timedelta(minutes=10)
+_RETRY_CLAIMING_AFTER = timedelta(seconds=30)  # a ledger that is down must not slow every pass
 
 
 class Referee:
@@ -30,6 +30,7 @@ class Referee:
         self._undecided_since: dict[str, datetime] = {}
         self._answers: dict[str, Claim | None] = {}
         self._open: dict[str, Claim] = {}
+        self._too_late: set[str] = set()
         self._refusal: tuple[datetime, str] | None = None
 
     def races(self) -> Races:
@@ -37,6 +38,7 @@ class Referee:
         return Races(
             undecided_for={name: now - since for name, since in self._undecided_since.items()},
             had_claim=frozenset(name for name, claim in self._answers.items() if claim),
+            too_late=frozenset(self._too_late),
         )
 
     def follow(self, survey: Survey) -> Iterator[str]:
@@ -46,9 +48,8 @@ class Referee:
         self._undecided_since = {name: self._undecided_since.get(name, now) for name in verdicts.undecided}
         launches = {launch.id for taker in survey.takers.values() for launch in taker.launches}
         self._answers = {name: claim for name, claim in self._answers.items() if name in launches}
-        if self._refusal and now - self._refusal[0] >= _RETRY_CLAIMING_AFTER:
-            self._refusal = None
-        if self._ledger and not self._refusal:
+        self._too_late.intersection_update(claim.name for claim in survey.facts.objects.node_claims)
+        if self._ledger and not (self._refusal and now - self._refusal[0] < _RETRY_CLAIMING_AFTER):
             try:
                 self._keep_claims(self._ledger, survey.facts.cluster or "", verdicts.uncounted)
             except ZonalRiError as error:
@@ -61,8 +62,11 @@ class Referee:
         manifest = self._state.kube.get("NodeClaim", name)
         if manifest is None or not may_be_called_off(claim := parse_node_claim(manifest)):
             return None
-        node = self._state.node_of(claim)
-        return None if node and self._state.has_work(node) else manifest
+        node = self._state.node_of(claim, afresh=False)
+        if node and self._state.has_work(node):
+            self._too_late.add(name)
+            return None
+        return manifest
 
     def _keep_claims(self, ledger: Ledger, cluster: str, uncounted: dict[str, str]) -> None:
         """Karpenter cannot tag an instance with its claim, so until the release it holds two slots."""
@@ -72,5 +76,6 @@ class Referee:
             if name not in self._answers:
                 claim = ledger.claim(pool_id, claim_id(cluster, name), _CLAIM_TTL, holder="sync")
                 self._answers[name] = claim
+                self._refusal = None
                 if claim:
                     self._open[name] = claim

@@ -74,6 +74,7 @@ class Survey:
         self.claims: dict[str | None, list[NodeClaim]] = defaultdict(list)  # by NodePool
         for claim in facts.objects.node_claims:
             self.claims[claim.nodepool].append(claim)
+        self._claims_by_name = {claim.name: claim for claim in facts.objects.node_claims}
         self._pools = {pool.pool_id: pool for pool in facts.snapshot.offerings}
         self._obstacles = Obstacles(facts.objects.manifests, facts.catalog)
 
@@ -163,7 +164,7 @@ class Survey:
         if existing and CPU in existing.spec.limits:
             taker = replace(taker, last_share=existing.spec.limits[CPU] // self.slot_in_millicores(taker))
         if claims:
-            return takers.with_nodes(taker, claims, facts.catalog, facts.races)
+            return takers.with_nodes(taker, claims, facts.catalog, facts.races, facts.now)
         if facts.every_node_claim or is_allowance(taker.pool_id):
             return taker
         if taker.why_held and taker.pool_id not in self._pools:
@@ -225,7 +226,7 @@ class Survey:
         }
 
     def _cost_elsewhere(self, launch: Launch) -> float | None:
-        claim = next(claim for claim in self.facts.objects.node_claims if claim.name == launch.id)
+        claim = self._claims_by_name[launch.id]
         taker = self.takers[claim.nodepool or ""]
         launches = self.pairing.launches
         original = launches.manifests.nodepools.get(taker.group)

@@ -92,7 +92,7 @@ class Syncer:
         self._last_snapshot = UNREAD
         self._surveyor = Surveyor()
         self._referee = Referee(state, clock, None if dry_run else claiming)
-        self._turns = Turns()
+        self._turns = Turns(state.nodes)
         self._wanted = LastResult[Wanted]()
 
     def read_cluster(self, kinds: Iterable[str] = KARPENTER_KINDS) -> Objects:
@@ -146,7 +146,7 @@ class Syncer:
                 report.errors.append(str(error))
                 continue
             nodepool = claim and claim["metadata"].get("labels", {}).get(NODEPOOL)
-            if claim and nodepool not in report.not_set:
+            if claim and nodepool not in (*report.not_set, *report.conflicts):
                 self._write("delete", claim, report)
 
     def _cancel_refill(self, node_claim: str, report: Report) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from zonal_ri.accounting.pools import RESERVED
 from zonal_ri.capacity.takers import Launch, Taker, slots_in
@@ -16,6 +16,8 @@ from zonal_ri.pricing.spare import is_allowance
 
 # A NodeClaim has these from its generated NodePool, which hides what its pods asked of them.
 _PINNED = {labels.INSTANCE_TYPE, labels.ZONE, labels.CAPACITY_TYPE, labels.NODEPOOL}
+# A drained node hands its slot to the node that takes its pods, unless something holds the drain up.
+_LONGEST_DRAIN = timedelta(minutes=5)
 
 
 @dataclass(frozen=True)
@@ -24,20 +26,26 @@ class Races:
 
     undecided_for: Mapping[str, timedelta] = field(default_factory=dict)
     had_claim: Collection[str] = frozenset()
+    too_late: Collection[str] = frozenset()  # pods have landed, though the node is not initialized
 
 
-def with_nodes(taker: Taker, claims: Iterable[NodeClaim], catalog: Catalog, races: Races | None) -> Taker:
+def with_nodes(
+    taker: Taker, claims: Iterable[NodeClaim], catalog: Catalog, races: Races | None, now: datetime
+) -> Taker:
     """Without `races`, nobody is there to call a launch off, so every node counts as running."""
     launches = []
-    running = being_replaced = draining = 0
+    running = being_replaced = draining = lingering = 0
     largest = 1
     for claim in claims:
         slots = slots_of(claim, taker.pool_id, catalog)
-        if claim.deleting:
+        deleted_at = claim.metadata.deletion_timestamp
+        if deleted_at and now - deleted_at > _LONGEST_DRAIN:
+            lingering += slots
+        elif deleted_at:
             draining += slots
         elif claim.being_replaced:
             being_replaced += slots
-        elif races and claim.created_at and may_be_called_off(claim):
+        elif races and claim.created_at and may_be_called_off(claim) and claim.name not in races.too_late:
             launch = Launch(
                 id=claim.name,
                 began_at=claim.created_at,
@@ -56,6 +64,7 @@ def with_nodes(taker: Taker, claims: Iterable[NodeClaim], catalog: Catalog, race
         running=running,
         being_replaced=being_replaced,
         draining=draining,
+        lingering=lingering,
         largest_node=largest,
     )
 
@@ -70,9 +79,13 @@ def slots_of(claim: NodeClaim, pool_id: str, catalog: Catalog) -> int:
 
 
 def may_be_called_off(claim: NodeClaim) -> bool:
-    """`--apply` looks after its own launches. A Capacity Reservation costs the same when it is empty."""
-    in_reservation = claim.labels.get(labels.CAPACITY_TYPE) == RESERVED
-    return claim.starting and not (claim.leaving or claim.marked_by_apply or in_reservation)
+    """Karpenter makes another only for one of its own. A Capacity Reservation costs the same when empty."""
+    by_karpenter = claim.owner("NodePool") is not None and not claim.marked_by_apply
+    asked_for = claim.spec.requirements.get(labels.CAPACITY_TYPE)
+    capacity_types = (
+        [claim.labels.get(labels.CAPACITY_TYPE)] if claim.launched else asked_for and asked_for.only
+    )
+    return by_karpenter and claim.starting and not claim.leaving and RESERVED not in (capacity_types or ())
 
 
 def cost_elsewhere(claim: NodeClaim, pool_id: str, original: NodeTemplate) -> float | None:

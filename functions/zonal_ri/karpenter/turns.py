@@ -6,9 +6,10 @@ Empty nodes are left out: removing one evicts nothing.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import cache
 
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.generated import Manifest
@@ -17,6 +18,7 @@ from zonal_ri.karpenter.render import Wanted
 from zonal_ri.karpenter.survey import Survey
 from zonal_ri.kube.budgets import DRIFTED, UNDERUTILIZED, allowance, sets_a_pace
 from zonal_ri.kube.nodepools import NodeClaim, NodePool
+from zonal_ri.kube.nodes import Node
 
 # A NodePool whose nodes cannot be drained must not hold up the others for good.
 _TURN = timedelta(minutes=2)
@@ -35,7 +37,8 @@ class _Family:
 
 
 class Turns:
-    def __init__(self) -> None:
+    def __init__(self, read_nodes: Callable[[], Sequence[Node]]) -> None:
+        self._read_nodes = read_nodes
         self._families: dict[str, _Family] = {}
 
     def shared_out(self, wanted: Wanted, survey: Survey, now: datetime) -> Wanted:
@@ -44,6 +47,10 @@ class Turns:
         for name, taker in survey.takers.items():
             if name in nodepools:
                 members[taker.group].append(name)
+
+        @cache  # the nodes are read only if some NodePool is waiting for a turn
+        def not_ready() -> set[str]:
+            return {node.name for node in self._read_nodes() if not node.ready}
 
         families = {}
         for original in survey.facts.objects.originals:
@@ -56,7 +63,7 @@ class Turns:
             if len(nodes) < 2:
                 continue
             family = families[original.name] = self._families.get(original.name) or _Family(now, now)
-            _advance(family, _deserved(family, original, nodes, nodepools, now), nodes, now)
+            _advance(family, _deserved(family, original, nodes, nodepools, not_ready, now), nodes, now)
             for name in nodes.keys() - {original.name}:
                 budget = {"nodes": str(family.budgets[name]), "reasons": [DRIFTED, UNDERUTILIZED]}
                 nodepools[name] = with_shared_budget(nodepools[name], budget)
@@ -73,6 +80,7 @@ def _deserved(
     original: NodePool,
     nodes: Mapping[str, Sequence[NodeClaim]],
     nodepools: Mapping[str, Manifest],
+    not_ready: Callable[[], set[str]],
     now: datetime,
 ) -> Counter[str]:
     """For each of ours, the nodes that are leaving, and those that may join them."""
@@ -94,14 +102,24 @@ def _deserved(
                 waiting[name] = max(waiting[name], count)
                 most = min(most, allowed[reason])
 
-    left = most - budgets.total() - _kept_for(family, original, nodes.get(original.name, ()), now)
+    kept = _kept_for(family, original, nodes.get(original.name, ()), now)
+    if not waiting:
+        return budgets
+    # Karpenter takes a node that is not ready off its NodePool's budget, as if it were leaving.
+    broken = Counter(
+        name
+        for name in nodes
+        for claim in nodes[name]
+        if claim.node_name in not_ready() and not claim.leaving
+    )
+    most -= broken.pop(original.name, 0)
+    budgets += broken
+    left = most - budgets.total() - kept
     queue = list(waiting)
-    first = int(now.timestamp() // _TURN.total_seconds()) % max(1, len(queue))
+    first = int(now.timestamp() // _TURN.total_seconds()) % len(queue)
     queue = queue[first:] + queue[:first]
     # One node of each in turn, then a second of each, and so on.
-    places = [
-        name for place in range(max(waiting.values(), default=0)) for name in queue if place < waiting[name]
-    ]
+    places = [name for place in range(max(waiting.values())) for name in queue if place < waiting[name]]
     return budgets + Counter(places[: max(0, left)])
 
 

@@ -223,8 +223,7 @@ class NodeClaim(Labelled):
 
     @property
     def starting(self) -> bool:
-        """False until Karpenter has written any condition, since an export may have left the status out."""
-        return bool(self.status.conditions) and not (self.initialized or "Ready" in self._true_since)
+        return not (self.initialized or "Ready" in self._true_since)
 
     @property
     def consolidatable(self) -> bool:

@@ -82,15 +82,18 @@ class ClusterState:
         """As the API server has it now. A pod that cannot be read may be work."""
         return any(not isinstance(copy.parsed, Pod) or _is_work(copy.parsed) for copy in self.pods_on(node))
 
-    def nodes(self) -> list[Node]:
-        self._refresh(["Node"])
-        return [copy.parsed for copy in self.mirrors["Node"].copies() if isinstance(copy.parsed, Node)]
+    def nodes(self, *, afresh: bool = False) -> list[Node]:
+        mirror = self.mirrors["Node"]
+        if not afresh:
+            mirror.refresh()
+        copies = mirror.afresh() if afresh else mirror.copies()
+        return [copy.parsed for copy in copies if isinstance(copy.parsed, Node)]
 
-    def node_of(self, claim: NodeClaim) -> str | None:
+    def node_of(self, claim: NodeClaim, *, afresh: bool) -> str | None:
         """A Node can take pods a moment before its NodeClaim names it, so the instance is matched too."""
         if claim.node_name or not claim.status.provider_id:
             return claim.node_name
-        nodes = (copy.parsed for copy in self.mirrors["Node"].afresh() if isinstance(copy.parsed, Node))
+        nodes = self.nodes(afresh=afresh)
         return next((node.name for node in nodes if node.spec.provider_id == claim.status.provider_id), None)
 
     def _refresh(self, kinds: Iterable[str]) -> dict[str, int]:

@@ -20,7 +20,7 @@ def undo_leftovers(state: ClusterState, *, dry_run: bool) -> list[str]:
         name = claim.name
         if marks.LAUNCHED in claim.metadata.annotations and _is_spare(state, claim, dry_run=dry_run):
             lines.append(f"{'would delete' if dry_run else 'deleted'} the spare NodeClaim {name}")
-            going.add(state.node_of(claim))
+            going.add(state.node_of(claim, afresh=True))
             if not dry_run:
                 marks.delete_node_claim(kube, name)
         else:
@@ -35,7 +35,7 @@ def undo_leftovers(state: ClusterState, *, dry_run: bool) -> list[str]:
 
 
 def _is_spare(state: ClusterState, claim: NodeClaim, *, dry_run: bool) -> bool:
-    node = state.node_of(claim)
+    node = state.node_of(claim, afresh=True)
     if node is None:
         return True
     if state.has_work(node):

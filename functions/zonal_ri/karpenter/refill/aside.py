@@ -14,6 +14,7 @@ _PAUSE = timedelta(seconds=60)
 # We may be wrong about a node, and a pod that arrives during a pause is paid for. So each retry waits longer.
 _FIRST_RETRY = timedelta(minutes=2)
 _LONGEST_RETRY = timedelta(hours=6)
+_LONGEST_REST = timedelta(minutes=30)  # between pauses that come to nothing, whichever nodes they are for
 
 
 class _Try(NamedTuple):
@@ -25,6 +26,7 @@ class Aside:
     def __init__(self) -> None:
         self.for_nodes: Stuck | None = None
         self._tries: dict[tuple[str, ...], _Try] = {}
+        self._rest: _Try | None = None
 
     @property
     def paused(self) -> frozenset[str]:
@@ -34,11 +36,16 @@ class Aside:
         """The pause ends when Karpenter has begun, or has had its time. `staying` has names of nodes."""
         self._tries = {nodes: last for nodes, last in self._tries.items() if all(n in staying for n in nodes)}
         last = self._tries.get(self.for_nodes.nodes) if self.for_nodes else None
-        if last is None or now - last.at >= _PAUSE:
+        if self.for_nodes and last is None:
+            self.for_nodes = self._rest = None
+        elif last and now - last.at >= _PAUSE:
             self.for_nodes = None
+            self._rest = _Try(now, min(self._rest.wait * 2, _LONGEST_REST) if self._rest else _PAUSE)
 
     def begin(self, stuck: Iterable[Stuck], now: datetime) -> None:
         """For the one that would save the most, of those that have not been tried lately."""
+        if self._rest and now - self._rest.at < self._rest.wait:
+            return
         for each in sorted(stuck, key=lambda each: -each.hourly_saving):
             last = self._tries.get(each.nodes)
             if last is None or now - last.at >= last.wait:
