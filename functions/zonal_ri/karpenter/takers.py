@@ -32,14 +32,14 @@ class Races:
 def with_nodes(
     taker: Taker, claims: Iterable[NodeClaim], catalog: Catalog, races: Races | None, now: datetime
 ) -> Taker:
-    """Without `races`, nobody is there to call a launch off, so every node counts as running."""
+    """Without `races`, as in `render`, nobody follows a node over time, so none is a launch or lingers."""
     launches = []
     running = being_replaced = draining = lingering = 0
     largest = 1
     for claim in claims:
         slots = slots_of(claim, taker.pool_id, catalog)
         deleted_at = claim.metadata.deletion_timestamp
-        if deleted_at and now - deleted_at > _LONGEST_DRAIN:
+        if races and deleted_at and now - deleted_at > _LONGEST_DRAIN:
             lingering += slots
         elif deleted_at:
             draining += slots
