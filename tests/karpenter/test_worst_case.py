@@ -15,6 +15,7 @@ from tests.karpenter.company import M5, Company
 from tests.karpenter.refilling import G4DN, Refilling, fleet, gpu_node, paid_gpus
 from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.refill import Mode
+from zonal_ri.karpenter.refill.mover import Mover
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, NODEPOOL
 from zonal_ri.kube.lease import MOVES, Lease
@@ -131,22 +132,7 @@ def test_the_slot_goes_to_the_launch_that_has_nothing_cheaper():
     assert (cluster.bill(), cluster.pending()) == (G4DN, [])
 
 
-def test_a_launch_is_not_called_off_once_a_pod_has_landed():
-    cluster = cluster_with(team("blue"))
-    cluster.reserve(P5, A, 1)
-    sync = syncing(cluster)
-    train(cluster, "blue")
-    while not cluster.nodes():
-        cluster.run(5, sync)
-    cluster.apply(pod("early", cluster.nodes()[0].name, "1", "1Gi"))
-    outsider(cluster, P5)
-    sync()
-    (claim,) = cluster.api.list("NodeClaim")
-    assert "Initialized" not in str(claim["status"])
-    assert "deletionTimestamp" not in claim["metadata"]
-
-
-def test_a_node_that_has_pods_and_never_initializes_is_reported_as_paid_for():
+def test_a_launch_on_which_a_pod_has_landed_is_kept_and_reported_as_paid_for():
     cluster, _ = a_launch_that_loses_its_slot()
     while not cluster.nodes():
         cluster.run(5)
@@ -155,15 +141,13 @@ def test_a_node_that_has_pods_and_never_initializes_is_reported_as_paid_for():
     for _ in range(2):
         syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=False)
     assert [each.hourly_cost for each in syncer.survey.paid_for()] == [55.04]
+    (claim,) = cluster.api.list("NodeClaim")
+    assert "Initialized" not in str(claim["status"])
+    assert "deletionTimestamp" not in claim["metadata"]
 
 
 def test_a_dry_run_names_the_launch_and_leaves_it():
-    cluster = cluster_with(team("blue"))
-    cluster.reserve(P5, A, 1)
-    sync = syncing(cluster)
-    train(cluster, "blue")
-    cluster.run(20, sync)
-    outsider(cluster, P5)
+    cluster, _ = a_launch_that_loses_its_slot()
     syncer = Syncer(cluster.seen, cluster.clock, timedelta(0), dry_run=True)
     report = syncer.sync(cluster.name, cluster.catalog, cluster.snapshot, overlays=False)
     assert [change.calls_off_a_launch for change in report.changes] == [False, True]
@@ -342,6 +326,17 @@ def test_no_room_is_made_under_a_limit_that_a_pending_pod_is_waiting_for():
     assert fleet(cluster) == {"g4dn.xlarge": 1}
 
 
+def test_a_cap_that_was_raised_for_a_move_that_fails_falls_again(monkeypatch):
+    monkeypatch.setattr(Mover, "start", lambda *_: False)
+    cluster = paid_gpus(gpu_node("a"), slots=4, original=gpu(limits={GPU: 1}, disruption=budget("1")))
+    refill = Refilling(cluster)
+    seen = []
+    for _ in range(60):
+        cluster.run(5, refill)
+        seen += caps(cluster)
+    assert (max(seen), set(seen[10:])) == (4, {0})
+
+
 def most_at_once(cluster, seconds, each):
     most = 0
     for _ in range(seconds // cluster.tick):
@@ -430,6 +425,13 @@ def test_so_does_any_pod_that_refill_will_not_move(mode, bill):
     cluster = shrunk_beside_a_large_slot()
     cluster.run(200, Refilling(cluster, mode=mode))
     assert (cluster.bill(), len(cluster.evictions)) == (bill, mode is not Mode.DRY_RUN)
+
+
+def test_so_does_a_pod_that_refill_could_move_but_for_a_freeze_on_drift():
+    cluster = shrunk_beside_a_large_slot()
+    cluster.api.patch("NodePool", "default", {"spec": {"disruption": budget("0", reasons=["Drifted"])}})
+    cluster.run(200, Refilling(cluster))
+    assert cluster.bill() == 0.05132
 
 
 def test_no_cap_is_closed_for_a_node_that_karpenter_would_leave():

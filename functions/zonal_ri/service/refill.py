@@ -13,7 +13,7 @@ from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.refill.events import STARTED, describe
 from zonal_ri.karpenter.refill.history import Outcome
-from zonal_ri.karpenter.survey import Requests
+from zonal_ri.karpenter.survey import NO_REQUESTS, Requests
 from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
@@ -55,7 +55,8 @@ class RefillLoop:
 
     @property
     def requests(self) -> Requests:
-        return self._refiller.requests
+        """A step that fails cannot withdraw them, so they lapse with it."""
+        return self._refiller.requests if self._has_estimate else NO_REQUESTS
 
     def start(self, stop: Event) -> None:
         self._thread = Thread(target=self._run, args=[stop], name="refill", daemon=True)

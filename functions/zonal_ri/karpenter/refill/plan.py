@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from itertools import islice
 
 from zonal_ri.accounting.not_seen import NotSeen, why_waiting
 from zonal_ri.capacity.shares import Bound
@@ -58,9 +57,9 @@ class Plan:
     def estimate(self, outlook: Outlook) -> None:
         movable = {node.name for node in self._candidates.movable}
         free = self._survey.free_for_moves
-        outlook.possible = list(self.refills(movable, free)) or list(
-            islice(self.refills_with_more_room(movable, free), 1)
-        )
+        outlook.possible = list(self.refills(movable, free))
+        if not outlook.possible and (cramped := next(self.refills_with_more_room(movable, free), None)):
+            outlook.possible = [cramped]
         if doubts := self._survey.facts.known.for_moves.doubts:
             hoped_for = self.model.refills(movable, free, self._least, trusting=True)
             outlook.note_waiting(sum(each.hourly_saving for each in hoped_for), doubts)

@@ -167,12 +167,11 @@ class Refiller:
             waiting = []
             if outlook.possible and self._settings.mode is Mode.ON:
                 outlook.notes += self._start_the_best(plan, candidates, settled)
-                waiting = [each.node for each in outlook.possible]
+                waiting += [each.node for each in outlook.possible]
             if self._settings.mode is not Mode.DRY_RUN and not self._is_moving():
-                stuck = plan.stuck(leaving_out=waiting)
-                self._aside.begin(
-                    (each for each in stuck if not candidates.any_busy(each.nodes)), candidates.now
-                )
+                stuck = plan.stuck(leaving_out=self._about_to_move(outlook, candidates))
+                due = [each for each in stuck if not candidates.any_busy(each.nodes)]
+                self._aside.begin(due, candidates.now)
                 waiting += [node for each in stuck for node in each.nodes]
             outlook.wait_ends = min(filter(None, map(candidates.busy_until, waiting)), default=None)
         self.outlook = outlook
@@ -180,13 +179,23 @@ class Refiller:
     def _is_moving(self) -> bool:
         return bool(self.mover.history.under_way or self._room.requests.moving_out)
 
+    def _has_moves_left(self, now: datetime) -> bool:
+        return self.mover.history.started_in_the_last_hour(now) < self._settings.max_moves_an_hour
+
+    def _about_to_move(self, outlook: Outlook, candidates: Candidates) -> set[str]:
+        """The nodes that wait only for their slots to settle. Karpenter need not move those first."""
+        if self._settings.mode is not Mode.ON or not self._has_moves_left(candidates.now):
+            return set()
+        paused = self.mover.history.paused_pools(candidates.now)
+        possible = {each.node for each in outlook.possible if paused.isdisjoint(each.slots)}
+        return possible & {node.name for node in candidates.ready_now()}
+
     def _start_the_best(self, plan: Plan, candidates: Candidates, settled: Counter[str]) -> list[str]:
         """Returns notes on whatever stood in the way."""
-        history = self.mover.history
-        if history.started_in_the_last_hour(candidates.now) >= self._settings.max_moves_an_hour:
+        if not self._has_moves_left(candidates.now):
             return ["refill waits: it has made the most moves that an hour allows"]
 
-        paused = history.paused_pools(candidates.now)
+        paused = self.mover.history.paused_pools(candidates.now)
         spare = Counter({pool_id: count for pool_id, count in settled.items() if pool_id not in paused})
         ready = {node.name for node in candidates.ready_now()}
         if asked_for := self._room.requests.moving_out:  # the room that was made is for that node alone
@@ -207,6 +216,7 @@ class Refiller:
                 return notes
             notes.append(f"refill passed over node {best.node}, which changed while the move was planned")
             ready.remove(best.node)
+        ready = {node for node in ready if self._room.may_ask_for(candidates.claims[node].name)}
         if not asked_for and (cramped := next(plan.refills_with_more_room(ready, spare), None)):
             self._room.ask(plan.requests_for(cramped), candidates.now)
         return notes
@@ -232,8 +242,8 @@ def _may_be_paid_for(nodepool: str | None, survey: Survey) -> bool:
     """A quick test, which spares a cluster with nothing to refill from having its pods read."""
     if not survey.claims[nodepool]:
         return False
-    if taker := survey.takers.get(nodepool or ""):
-        return taker.group in survey.pairing.eligible and (
-            taker.retired or survey.capacity.shares[taker.name].overfull
-        )
-    return nodepool in survey.pairing.eligible
+    taker = survey.takers.get(nodepool or "")
+    if taker is None:
+        return nodepool in survey.pairing.eligible
+    has_lost_slots = taker.retired or survey.capacity.shares[taker.name].overfull
+    return has_lost_slots and taker.group in survey.pairing.eligible
