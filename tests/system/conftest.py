@@ -3,6 +3,7 @@ import pytest
 from harness.processes.kubernetes import api_server
 from harness.world import DATA
 from tests.system.live import Live, control_plane
+from tests.system.live_cloud import LiveWorld
 
 
 @pytest.fixture(scope="module")
@@ -32,5 +33,5 @@ def plane(tmp_path_factory):
 def live(plane, sandbox, tmp_path, monkeypatch):
     """A running cluster. Do not ask for `world` too: `live.world` takes its place."""
     monkeypatch.setenv("AWS_ENDPOINT_URL", sandbox.url)
-    with Live(plane, sandbox, tmp_path).running() as cluster:
+    with Live(plane, LiveWorld(sandbox), tmp_path).running() as cluster:
         yield cluster

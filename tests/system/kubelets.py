@@ -1,5 +1,6 @@
 """Stand-ins for every node's kubelet, and for the controllers that clear up after a lost node."""
 
+import time
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from functools import partial
@@ -39,6 +40,8 @@ class Kubelets:
         self.evicted = {}
         # While this is false, instances launch and their Nodes do not appear.
         self.registering = True
+        self.seconds_to_boot = 0
+        self._launched_at = {}
 
     @contextmanager
     def running(self, threads):
@@ -117,6 +120,9 @@ class Kubelets:
         if not provider_id or instance_of(provider_id) in self._booted:
             return
         if not self.registering or self._has_ended(provider_id):
+            return
+        launched_at = self._launched_at.setdefault(provider_id, time.monotonic())
+        if time.monotonic() - launched_at < self.seconds_to_boot:
             return
         self._booted.add(instance_of(provider_id))
         name = f"node-{instance_of(provider_id)[-4:]}"

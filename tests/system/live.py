@@ -13,7 +13,7 @@ from harness.processes.tools import environment, eventually, stopping
 from tests.system import live_recordings
 from tests.system.kubelets import Kubelets
 from tests.system.live_api import Api, holds, is_deleting, name_of, path
-from tests.system.live_cloud import LiveWorld, save_catalog
+from tests.system.live_cloud import CLUSTER, save_catalog
 from tests.system.live_karpenter import Controller
 from tests.system.live_threads import Threads
 from zonal_ri.scheduling import Catalog
@@ -59,13 +59,14 @@ def control_plane(folder):
 class Live:
     """One test's cluster. It starts with the node class `default`, and with no NodePool, node or RI."""
 
-    def __init__(self, plane, sandbox, folder):
+    def __init__(self, plane, world, folder, name=CLUSTER):
+        self.name = name
         self.server = plane.server
         self.catalog_path = plane.catalog_path
         self.catalog = plane.catalog
         self.folder = folder
         self.api = Api(plane.server.admin)
-        self.world = LiveWorld(sandbox)
+        self.world = world
         self.threads = Threads()
         self.kubelets = Kubelets(self.api, self.world.ec2)
         self.karpenter = Controller(self)
@@ -113,7 +114,7 @@ class Live:
 
     def sync(self, *flags, kubeconfig=None, **variables):
         """A running replica of `karpenter sync`. It stops with the test, or at the end of a `with`."""
-        arguments = ("-f", self.catalog_path, *flags)
+        arguments = (f"--cluster={self.name}", "-f", self.catalog_path, *flags)
         starting = replica(self.folder, kubeconfig or self.server.ours, *arguments, **variables)
         return self._replicas.enter_context(starting)
 

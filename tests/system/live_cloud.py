@@ -115,8 +115,9 @@ class LiveWorld(World):
 class Cloud:
     """EC2, as the stand-in for Karpenter calls it."""
 
-    def __init__(self, world):
+    def __init__(self, world, cluster=CLUSTER):
         self._world = world
+        self._tags = {"eks:eks-cluster-name": cluster, f"kubernetes.io/cluster/{cluster}": "owned"}
 
     def launch(self, instance_type, zone, capacity_type, tags):
         if (instance_type, zone) in self._world.api.launcher.sold_out:
@@ -124,7 +125,7 @@ class Cloud:
         return self._world.ec2.launch(
             instance_type,
             zone,
-            tags={"eks:eks-cluster-name": CLUSTER, f"kubernetes.io/cluster/{CLUSTER}": "owned"} | tags,
+            tags=self._tags | tags,
             InstanceLifecycle="spot" if capacity_type == "spot" else None,
             # The real controller replaces a node whose instance differs from its node class in these.
             ImageId=network.IMAGE,

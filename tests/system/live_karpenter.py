@@ -16,7 +16,7 @@ from harness.standin import Karpenter, disruption
 from harness.world import DATA
 from tests.system.kubelets import true_since_now
 from tests.system.live_api import holds
-from tests.system.live_cloud import CLUSTER, ZONES, Cloud
+from tests.system.live_cloud import ZONES, Cloud
 from zonal_ri.sandbox import network
 from zonal_ri.sandbox.ec2 import REGION, ZONE_IDS
 from zonal_ri.sandbox.server import client_environment
@@ -105,7 +105,7 @@ class RealKarpenter:
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
             "KUBECONFIG": live.server.admin,
-            "CLUSTER_NAME": CLUSTER,
+            "CLUSTER_NAME": live.name,
             "CLUSTER_ENDPOINT": live.server.url,
             "ISOLATED_VPC": "true",  # it then calls neither IAM nor the Price List API
             "DISABLE_LEADER_ELECTION": "true",
@@ -154,7 +154,7 @@ class StandIn:
     @contextmanager
     def running(self):
         live = self._live
-        karpenter = Karpenter(live.api, Cloud(live.world), live.catalog, live.world.clock)
+        karpenter = Karpenter(live.api, Cloud(live.world, live.name), live.catalog, live.world.clock)
 
         def step():
             karpenter.step()

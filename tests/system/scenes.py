@@ -1,7 +1,10 @@
 """NodePools, workloads and rights that several system tests start from."""
 
+from collections import Counter
+
 from harness.objects import ON_DEMAND, OPT_IN, need, nodepool, original, types
 from harness.world import G5, ROOT
+from tests.system.live_api import holds
 
 CATEGORY = "karpenter.k8s.aws/instance-category"
 MODERN = need("karpenter.k8s.aws/instance-generation", "Gt", "4")
@@ -38,3 +41,24 @@ def one_paid_gpu_node(live):
     live.deploy("train", 1, 2, "8Gi", gpus=1)
     live.settle(quiet=0.5)
     assert live.bill() == G4DN
+
+
+def report(live, when):
+    print(f"{when}: ${live.bill()} an hour, {len(live.evicted())} evictions, {dict(fleet(live))}")
+
+
+def fleet(live):
+    return Counter(instance["InstanceType"] for instance in live.world.running())
+
+
+def offers_slots(live, nodepools=1):
+    generated = live.api.list("NodePool", "zonal-ri/generated=true")
+    # The stand-in writes no conditions on a NodePool.
+    return sum(holds(each, "Ready") or not live.karpenter.is_real for each in generated) >= nodepools
+
+
+def start_sync(live, *flags, nodepools=1):
+    """Returns once Karpenter can launch into the slots."""
+    replica = live.sync(*flags)
+    live.until(lambda: offers_slots(live, nodepools))
+    return replica

@@ -3,61 +3,24 @@
 import json
 import signal
 import subprocess
-import sys
-from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from harness.processes.tools import environment, stopping
 from harness.world import ROOT, A
-from tests.system.live_api import racing
-from zonal_ri.accounting.times import iso
-from zonal_ri.kube.labels import DO_NOT_DISRUPT
-from zonal_ri.sandbox.server import TABLE
+from tests.system.applying import AFTER, apply_command, karpenter_waiting, marked
 
 pytestmark = pytest.mark.system
 
-AFTER = "2s"  # with 0s, Karpenter would not look at the last pod event
-
 
 @pytest.fixture
-def karpenter_waits(live):
-    """Each NodeClaim's last pod event is tomorrow. Karpenter waits for that, and we take it for no event."""
-    tomorrow = {"lastPodEventTime": iso(datetime.now(UTC).replace(microsecond=0) + timedelta(days=1))}
-
-    def postdate():
-        for claim in live.api.list("NodeClaim"):
-            if not tomorrow.items() <= claim.get("status", {}).items():
-                with racing():
-                    live.api.patch_status(claim, tomorrow)
-
-    with live.threads.repeating(postdate, 0.3):
-        yield
-
-
-@pytest.fixture
-def command(karpenter_waits, live):
-    server = live.server
-    server.kubectl("apply", "--warnings-as-errors", "-k", ROOT / "infra/kubernetes/apply")
-    token = server.kubectl("create", "token", "zonal-ri-apply", "--namespace=zonal-ri").strip()
-    return [
-        *(sys.executable, "-m", "zonal_ri", "consolidate", "--apply", "--time-limit=3s", "--timeout=90s"),
-        *("--kubeconfig", server.kubeconfig("apply", token), "--table", TABLE, "-f", live.catalog_path),
-    ]
+def command(live):
+    with karpenter_waiting(live):
+        yield apply_command(live)
 
 
 def attempt(command, answer=""):
     return subprocess.run(command, cwd=ROOT, env=environment(), input=answer, capture_output=True, text=True)
-
-
-def marked(live):
-    objects = live.api.list("Node") + live.api.list("NodeClaim")
-    return [
-        each["metadata"]["name"]
-        for each in objects
-        if "zonal-ri/apply" in json.dumps([each["metadata"].get("annotations"), each["spec"]])
-        or DO_NOT_DISRUPT in each["metadata"].get("annotations", {})
-    ]
 
 
 def open_budgets(live):

@@ -2,6 +2,7 @@
 
 import json
 from datetime import timedelta
+from itertools import chain, repeat
 from threading import Event
 
 import pytest
@@ -175,7 +176,7 @@ def test_a_quiet_pass_lists_nothing_even_while_nodepools_retire(kube, world, sta
 def test_a_stop_ends_a_pass_between_two_writes(kube, world, cli):
     kube.apply(*(original(name) for name in "abc"))
     world.reserve(1)
-    answers = iter([True, False, False])
+    answers = chain([True], repeat(False))
     syncer = Syncer(
         ClusterState(Kube(kube.ours)), world.clock, timedelta(0), dry_run=False, may_write=answers.__next__
     )

@@ -30,16 +30,16 @@ def test_the_component_adds_the_flag_and_the_rights(live, tmp_path):
 
 def test_the_stuck_cluster_shows_its_loss_and_reaches_0_by_refill(live, cli, may_refill):
     live.load("stuck", budget=None)
-    watching = live.sync()
-    live.until(lambda: watching.samples("refill_possible_saving") == {(): 1.224})
     once = ("karpenter", "sync", "--cluster=prod", "--table=zonal-ri-sandbox", "-f", live.catalog_path)
     shown = cli.json(*once, "--kubeconfig", live.server.ours, "--once", "--refill", "--dry-run")
     assert [(move["evictions"], move["hourly_saving"]) for move in shown["refills"]] == [(20, 1.224)]
-    assert (live.bill(), live.evicted()) == (1.224, [])
-    watching.process.terminate()
-    watching.process.wait()
-
-    refilling = live.sync(*REFILL)
+    # With refill off, sync would let Karpenter move the pods to a smaller paid node.
+    with live.without_karpenter():
+        with live.sync() as watching:
+            live.until(lambda: watching.samples("refill_possible_saving") == {(): 1.224})
+        refilling = live.sync(*REFILL)
+        refilling.wait_for_passes(1)
+        assert (live.bill(), live.evicted()) == (1.224, [])
     live.until(lambda: refilling.samples("refill_moves").get(("done",)))
     live.settle()
     assert (live.bill(), live.pending(), len(live.evicted())) == (0, [], 20)

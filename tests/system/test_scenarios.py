@@ -3,15 +3,15 @@
 Each bill was first seen on the real controller. The stand-in must arrive at the same ones, the bad included.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 
 import pytest
 
 from harness.objects import ON_DEMAND, need, original
 from harness.processes.tools import stop
 from harness.world import G5, A
-from tests.system.live_api import holds, path_of
-from tests.system.scenes import AT_ONCE, CATEGORY, GENERAL, burst
+from tests.system.live_api import path_of
+from tests.system.scenes import AT_ONCE, CATEGORY, GENERAL, burst, fleet, report, start_sync
 
 pytestmark = pytest.mark.system
 
@@ -27,27 +27,6 @@ def _report(live):
     """Shown by `pytest -rP`."""
     yield
     report(live, "at the end")
-
-
-def report(live, when):
-    print(f"{when}: ${live.bill()} an hour, {len(live.evicted())} evictions, {dict(fleet(live))}")
-
-
-def fleet(live):
-    return Counter(instance["InstanceType"] for instance in live.world.running())
-
-
-def start_sync(live, *flags):
-    """Returns once Karpenter can launch into the slots."""
-
-    def offers_slots():
-        generated = live.api.list("NodePool", "zonal-ri/generated=true")
-        # The stand-in writes no conditions on a NodePool.
-        return any(holds(each, "Ready") or not live.karpenter.is_real for each in generated)
-
-    replica = live.sync(*flags)
-    live.until(offers_slots)
-    return replica
 
 
 def train(live, name, replicas):
@@ -143,8 +122,8 @@ def test_scaling_down(live, case, at_50, at_20, slots_used):
     assert live.bill() == at_20
 
 
-@pytest.mark.parametrize(("case", "bill"), [("without us", 0.05132), ("sync", 0.306)])
-def test_a_free_slot_blocks_a_cheaper_replacement(live, case, bill):
+@pytest.mark.parametrize("case", ["without us", "sync"])
+def test_a_free_slot_does_not_block_a_cheaper_replacement(live, case):
     live.api.create(GENERAL)
     burst(live, 12)
     assert fleet(live) == {"c6a.2xlarge": 1}
@@ -153,6 +132,6 @@ def test_a_free_slot_blocks_a_cheaper_replacement(live, case, bill):
         start_sync(live)
 
     live.scale("web", 1)
-    live.until(lambda: live.bill() == bill)
+    live.until(lambda: live.bill() == 0.05132)
     live.settle()
-    assert live.bill() == bill
+    assert (live.bill(), len(live.evicted())) == (0.05132, 1)
