@@ -442,6 +442,30 @@ def test_no_cap_is_closed_for_a_node_that_karpenter_would_leave():
         assert caps(cluster) == [32]
 
 
+def test_caps_stay_open_for_a_running_apply_and_close_again_if_it_was_killed():
+    cluster = shrunk_beside_a_large_slot()
+    cluster.apply(node("other", "c7a.medium", A), pod("filler", "other", "800m", "256Mi"))
+    cluster.karpenter.leave_underutilized_nodes()
+    refill = Refilling(cluster, mode=Mode.OFF)
+    cluster.run(30, refill)
+    assert caps(cluster) == [0]
+
+    (other,) = (each for each in cluster.api.list("NodeClaim") if each["status"]["nodeName"] == "other")
+    marks.change(cluster.api, "NodeClaim", other["metadata"]["name"], marks.held)
+    cluster.run(10, refill)
+    cluster.tick = 20
+
+    def seen_for(minutes):
+        seen = set()
+        for _ in range(3 * minutes):
+            cluster.run(20, refill)
+            seen.update(caps(cluster))
+        return seen
+
+    assert seen_for(14) == {32}
+    assert seen_for(7) == {0, 32}
+
+
 def test_a_pause_that_karpenter_does_not_use_is_repeated_less_and_less():
     cluster = shrunk_beside_a_large_slot(owner="Job")
     cluster.karpenter.leave_underutilized_nodes()

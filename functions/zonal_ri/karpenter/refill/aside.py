@@ -15,6 +15,9 @@ _PAUSE = timedelta(seconds=60)
 _FIRST_RETRY = timedelta(minutes=2)
 _LONGEST_RETRY = timedelta(hours=6)
 _LONGEST_REST = timedelta(minutes=30)  # between pauses that come to nothing, whichever nodes they are for
+# `consolidate --apply` has no marks between two moves, and one that was killed leaves them for good.
+_BETWEEN_MOVES = timedelta(minutes=1)
+_LONGEST_MOVE = timedelta(minutes=15)
 
 
 class _Try(NamedTuple):
@@ -27,6 +30,8 @@ class Aside:
         self.for_nodes: Stuck | None = None
         self._tries: dict[tuple[str, ...], _Try] = {}
         self._rest: _Try | None = None
+        self._marked: set[str] = set()
+        self._applying_until: datetime | None = None
 
     @property
     def paused(self) -> frozenset[str]:
@@ -42,8 +47,17 @@ class Aside:
             self.for_nodes = None
             self._rest = _Try(now, min(self._rest.wait * 2, _LONGEST_REST) if self._rest else _PAUSE)
 
+    def give_way_to_apply(self, marked: set[str], now: datetime) -> None:
+        """It would take a closed cap for a full pool, and buy a paid node. `marked` has its NodeClaims."""
+        if marked != self._marked:
+            self._marked = marked
+            self._applying_until = now + (_LONGEST_MOVE if marked else _BETWEEN_MOVES)
+            self.for_nodes = None
+
     def begin(self, stuck: Iterable[Stuck], now: datetime) -> None:
         """For the one that would save the most, of those that have not been tried lately."""
+        if self._applying_until and now < self._applying_until:
+            return
         if self._rest and now - self._rest.at < self._rest.wait:
             return
         for each in sorted(stuck, key=lambda each: -each.hourly_saving):

@@ -105,6 +105,7 @@ class Refiller:
         settled = self._settling.settled(free, now)
         self._doubts = known.for_moves.doubts
         self._aside.follow({claim.node_name for claim in claims if not claim.leaving}, now)
+        self._aside.give_way_to_apply({claim.name for claim in claims if claim.marked_by_apply}, now)
 
         if mode is Mode.ON and not self._history_is_read:
             self.mover.read_history()
