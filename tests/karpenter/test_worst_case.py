@@ -1,6 +1,7 @@
 """What it costs when a slot that was offered turns out not to be free, and what a free slot must not hide."""
 
 from collections import Counter
+from dataclasses import replace
 from datetime import timedelta
 
 import pytest
@@ -12,9 +13,11 @@ from harness.standin.memory import MemoryCluster
 from harness.standin.scenes import budget, cluster_with, general, gpu, syncing
 from harness.world import G5, A, B
 from tests.karpenter.company import M5, Company
-from tests.karpenter.refilling import G4DN, Refilling, fleet, gpu_node, paid_gpus
+from tests.karpenter.refilling import G4DN, Refilling, events, fleet, gpu_node, paid_gpus
+from zonal_ri.accounting.claims import Claim
+from zonal_ri.capacity.rooms import claim_id
 from zonal_ri.karpenter.apply import marks
-from zonal_ri.karpenter.refill import Mode
+from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.refill.mover import Mover
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, NODEPOOL
@@ -494,6 +497,22 @@ def test_new_replicas_are_not_taken_for_a_pod_that_was_just_moved():
     cluster.reserve(G5, A, 2)
     cluster.run(240, refill)
     assert (fleet(cluster), len(cluster.evictions)) == ({G5: 3}, 3)
+
+
+def test_a_slot_that_our_own_claim_hid_is_filled_as_soon_as_that_is_released():
+    cluster = paid_gpus(gpu_node("old"))
+    snapshot = cluster.snapshot()
+    (pool,) = snapshot.offerings
+    ours = Claim(pool.pool_id, claim_id(cluster.name, "launched"), "token")
+    claimed = replace(snapshot, offerings=(replace(pool, claimed=1, available=0),), claims=(ours,))
+    syncing(cluster)
+    cluster.run(10)
+    settings = RefillSettings(cluster=cluster.name, settling_time=timedelta(0))
+    refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
+    refiller.step(cluster.catalog, claimed)
+    assert events(cluster) == []
+    refiller.step(cluster.catalog, snapshot)
+    assert events(cluster) == ["RefillStarted"]
 
 
 def test_refill_undoes_an_apply_once_that_has_lost_its_lease():

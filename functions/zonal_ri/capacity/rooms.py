@@ -44,6 +44,10 @@ def claim_id(cluster: str, launch: str) -> str:
     return _claim_prefix(cluster) + _digest(launch)
 
 
+def is_claim_of(cluster: str | None, claim: Claim) -> bool:
+    return claim.claim_id.startswith(_claim_prefix(cluster or ""))
+
+
 def room_in(
     pool_id: str, takers: Sequence[Taker], cluster: str | None, snapshot: Snapshot, spare: Spare
 ) -> Room:
@@ -84,7 +88,7 @@ def _in_pool(
     outsiders = pool.used - counted.total()
 
     by_clusters = [c for c in claims if c.pool_id == pool.pool_id and c.claim_id.startswith(_CLAIM_PREFIX)]
-    own_claims = sum(each.claim_id.startswith(_claim_prefix(cluster or "")) for each in by_clusters)
+    own_claims = sum(is_claim_of(cluster, each) for each in by_clusters)
     peers = [
         each for each in pool.usage if each.generated and cluster and each.cluster not in (cluster, None)
     ]

@@ -13,6 +13,7 @@ from datetime import datetime, timedelta
 from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.times import Clock
+from zonal_ri.capacity.rooms import is_claim_of
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.collector import collector_paused
 from zonal_ri.consolidation.checker import UnsafePlanError
@@ -41,6 +42,7 @@ class _Situation:
     free: Counter[str]
     settled: Counter[str]
     doubts: tuple[NotSeen, ...]
+    own_claims: frozenset[str]
     cluster: Cluster
     moves: list[tuple[bool, bool]]  # whether each has begun, and has ended
 
@@ -70,6 +72,7 @@ class Refiller:
         self.outlook = Outlook()
         self._history_is_read = False
         self._doubts: tuple[NotSeen, ...] = ()
+        self._own_claims: frozenset[str] = frozenset()
         self._last_plan: tuple[datetime, _Situation] | None = None
         self._settling = Settling(self._settings.settling_time)
         self._aside = Aside()
@@ -104,6 +107,9 @@ class Refiller:
         free = survey.free_for_moves
         settled = self._settling.settled(free, now)
         self._doubts = known.for_moves.doubts
+        self._own_claims = frozenset(
+            each.claim_id for each in snapshot.claims if is_claim_of(self._settings.cluster, each)
+        )
         self._aside.follow({claim.node_name for claim in claims if not claim.leaving}, now)
         self._aside.give_way_to_apply({claim.name for claim in claims if claim.marked_by_apply}, now)
 
@@ -134,7 +140,9 @@ class Refiller:
         return on_a_node or any(claim.marked_by_apply and not claim.deleting for claim in claims)
 
     def _situation(self, free: Counter[str], settled: Counter[str]) -> _Situation:
-        return _Situation(free, settled, self._doubts, self._state.cluster(), self._progress())
+        return _Situation(
+            free, settled, self._doubts, self._own_claims, self._state.cluster(), self._progress()
+        )
 
     def _progress(self) -> list[tuple[bool, bool]]:
         return [(move.begun, move.outcome is not None) for move in self.mover.history.moves]
@@ -144,6 +152,9 @@ class Refiller:
             return True
         planned_at, then = self._last_plan
         if now - planned_at >= _REPLAN_ANYWAY or self._doubts != then.doubts:
+            return True
+        # A launch of ours is both claimed and counted for a moment, which hides a slot from the plan.
+        if then.own_claims - self._own_claims:
             return True
         if self.outlook.wait_ends and now >= self.outlook.wait_ends:
             return True
