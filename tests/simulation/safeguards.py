@@ -69,7 +69,10 @@ SAFEGUARDS = {
         16, evidence._after, "_starting(entry, read_at, lag)", "False"
     ),
     "terminated is final": Safeguard(32, evidence._after, "if entry.ended:", "if False:"),
-    "ended ids are remembered": Safeguard(224, evidence.forget, "lag + SLOWEST_WRITER", "1"),
+    "ended ids are remembered": Safeguard(224, evidence.forget, "< remembered_for", "< 1"),
+    "an ended id outlasts two slow sweeps": Safeguard(
+        1_022_191, evidence.forget, "SLOWEST_WRITER + lag", "lag"
+    ),
     "a missing instance keeps its slot": Safeguard(16, evidence._missing, "last_seen < lag", "last_seen < 0"),
     "missing instances are looked up": Safeguard(
         0,

@@ -75,10 +75,13 @@ def merge(
 
 def forget(entries: Mapping[str, Entry], now: int, lag: int) -> dict[str, Entry]:
     """Drop ids that no reading can revive, however far it lags and however slow its writer."""
+    # `read_at` is when a reading began, so a slow one can show a change that came that much later.
+    # EC2 can hide the change for `lag` more, from a second writer that is just as slow.
+    remembered_for = SLOWEST_WRITER + lag + SLOWEST_WRITER
     return {
         instance_id: entry
         for instance_id, entry in entries.items()
-        if entry.holds or now - max(entry.read_at, entry.started, entry.stopped) < lag + SLOWEST_WRITER
+        if entry.holds or now - max(entry.read_at, entry.started, entry.stopped) < remembered_for
     }
 
 
