@@ -48,6 +48,15 @@ class Candidates:
         """Those of the movable nodes that need not wait."""
         return [node for node in self.movable if not self._must_wait(node)]
 
+    def ready_soon(self) -> list[Node]:
+        """Those too whose NodePool is so new that Karpenter has not hashed it, which takes it a moment."""
+        nodepools = self.cluster.manifests.nodepools
+        return [
+            node
+            for node in self.movable
+            if not (all(nodepools[node.nodepool or ""].hash) and self._must_wait(node))
+        ]
+
     def for_karpenter(self) -> list[Node]:
         """Those that it could consolidate, were a replacement cheaper. The model knows what pins a pod."""
         nodepools = self.cluster.manifests.nodepools

@@ -200,7 +200,7 @@ class Refiller:
             return set()
         paused = self.mover.history.paused_pools(candidates.now)
         possible = {each.node for each in outlook.possible if paused.isdisjoint(each.slots)}
-        return possible & {node.name for node in candidates.ready_now()}
+        return possible & {node.name for node in candidates.ready_soon()}
 
     def _start_the_best(self, plan: Plan, candidates: Candidates, settled: Counter[str]) -> list[str]:
         """Returns notes on whatever stood in the way."""
