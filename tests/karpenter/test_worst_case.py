@@ -17,6 +17,7 @@ from tests.karpenter.refilling import G4DN, Refilling, events, fleet, gpu_node, 
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.capacity.rooms import claim_id
 from zonal_ri.karpenter.apply import marks
+from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
 from zonal_ri.karpenter.refill.mover import Mover
 from zonal_ri.karpenter.sync import Syncer
@@ -435,6 +436,15 @@ def test_so_does_a_pod_that_refill_could_move_but_for_a_freeze_on_drift():
     cluster.api.patch("NodePool", "default", {"spec": {"disruption": budget("0", reasons=["Drifted"])}})
     cluster.run(200, Refilling(cluster))
     assert cluster.bill() == 0.05132
+
+
+@pytest.mark.parametrize(("failure", "pauses"), [(None, False), ("access is denied", True)])
+def test_no_cap_is_closed_until_the_first_reading_of_the_commitments_has_ended(failure, pauses):
+    cluster = shrunk_beside_a_large_slot()
+    cluster.run(15)
+    refiller = Refilling(cluster).refiller
+    refiller.step(cluster.catalog, cluster.snapshot(), KnownCommitments(expired=True, failure=failure))
+    assert bool(refiller.requests.paused) == pauses
 
 
 def test_no_cap_is_closed_for_a_node_that_karpenter_would_leave():

@@ -180,7 +180,9 @@ class Refiller:
             if outlook.possible and self._settings.mode is Mode.ON:
                 outlook.notes += self._start_the_best(plan, candidates, settled)
                 waiting += [each.node for each in outlook.possible]
-            if self._settings.mode is not Mode.DRY_RUN and not self._is_moving():
+            # The first reading may let refill take the node, whose pods would then be moved twice.
+            awaits_first_reading = survey.facts.known.expired and not survey.facts.known.failure
+            if self._settings.mode is not Mode.DRY_RUN and not (self._is_moving() or awaits_first_reading):
                 stuck = plan.stuck(leaving_out=self._about_to_move(outlook, candidates))
                 due = [each for each in stuck if not candidates.any_busy(each.nodes)]
                 self._aside.begin(due, candidates.now)
