@@ -207,8 +207,14 @@ def test_our_nodepools_together_keep_within_the_originals_limit(live):
     assert "it can still launch up to that limit itself" in sync.log
     train(live, "gpu", 10)
     live.until(lambda: len(live.pending()) == 6 and len(live.world.running()) >= 4)
-    live.settle(pending=True)
+    live.settle(quiet=2, pending=True)
     assert outcome(live) == ({G5: 2, G4: 2}, 2 * G4DN, [])
+
+    # The original is full, so those two have nowhere to go.
+    end_every_ri(live)
+    live.until(lambda: list(sync.samples("paid_hourly_cost").values()) == [2.012])
+    live.settle(pending=True)
+    assert outcome(live) == ({G5: 2, G4: 2}, 3.064, [])
 
 
 def test_an_edited_template_drifts_the_nodes_of_three_nodepools_one_at_a_time(live):
