@@ -127,6 +127,9 @@ class Run:
     def _skip_the_interval(self):
         """Launches finish first, since Karpenter would give up on one that took a day."""
         while any(_is_launching(cluster) for cluster in self.clusters.values()):
+            if self.clock() - START > FIRST_ACT + _LONGEST_SETTLING:
+                self.referee.faults.append("the launches never stop")
+                break
             self._tick()
         self.clock.advance((START + FIRST_ACT + INTERVAL - self.clock()).total_seconds())
         self._counts.clear()

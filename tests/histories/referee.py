@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from harness.objects import GPU
 from harness.standin.memory import START, small_catalog
@@ -35,6 +35,7 @@ class Referee:
         # Each of these is by the NodeClaim's cluster and name.
         self._created = {}
         self._excuses = {}
+        self._replacements = set()  # of nodes in the same NodePool, whose work was in those slots already
 
     def watch(self):
         now = self._clock()
@@ -96,6 +97,8 @@ class Referee:
             if down_for > _TIME_TO_LAPSE:
                 self.faults.append(f"{key} was launched {down_for} after sync died")
             self._watch_limits(key, original, family)
+            if any(_is_disrupted(each) and _nodepool(each) == _nodepool(claim) for each in family):
+                self._replacements.add(key)
         if is_ours and key not in self._excuses and _condition(claim, "Initialized"):
             self._excuses[key] = self._watch_landing(
                 key, claim, self._last_down.get(cluster.name, START) >= self._created[key]
@@ -136,7 +139,7 @@ class Referee:
         )
         if now - self._overfull_since.get(pool, now) >= _TIME_TO_CALL_OFF:
             problem = "that had been taken"
-        elif self._cloud.reserved()[pool] and not lasting:
+        elif self._cloud.reserved()[pool] and not lasting and key not in self._replacements:
             problem = "that is about to end"
         else:
             return OUTLIVED
@@ -201,16 +204,16 @@ def _condition(claim, name):
 
 
 def _was_passed_over(claim, family):
-    """Whether it had already drifted when a node of ours was let go."""
+    """Whether a node of ours was let go in the minute after it drifted, which is the original's turn."""
     ours = [each for each in family if _nodepool(each) != _nodepool(claim) and _is_disrupted(each)]
     drifted_at = _since(claim, "Drifted")
-    return drifted_at and any(drifted_at < _since(each, "DisruptionReason") for each in ours)
+    waits = [_since(each, "DisruptionReason") - drifted_at for each in ours if drifted_at]
+    return any(timedelta(0) < wait < timedelta(minutes=1) for wait in waits)
 
 
 def _since(claim, name):
-    return next(
-        (each["lastTransitionTime"] for each in claim["status"]["conditions"] if each["type"] == name), None
-    )
+    times = (each["lastTransitionTime"] for each in claim["status"]["conditions"] if each["type"] == name)
+    return next(map(datetime.fromisoformat, times), None)
 
 
 def _is_disrupted(claim):

@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 
 from harness.clusters import node, pod
-from harness.objects import GPU, ON_DEMAND, OPT_IN, nodepool, original, types
+from harness.objects import GPU, ON_DEMAND, OPT_IN, TAINT, nodepool, original, types
 from harness.standin.cloud import Instance
 from harness.standin.memory import MemoryCluster
 from harness.standin.scenes import budget, cluster_with, general, gpu, syncing
@@ -140,6 +140,9 @@ def test_a_launch_on_which_a_pod_has_landed_is_kept_and_reported_as_paid_for():
     cluster, _ = a_launch_that_loses_its_slot()
     while not cluster.nodes():
         cluster.run(5)
+    cluster.api.patch(
+        "Node", cluster.nodes()[0].name, {"spec": {"taints": [{"key": "starting", "effect": "NoSchedule"}]}}
+    )
     cluster.apply(pod("early", cluster.nodes()[0].name, "1", "1Gi"))
     syncer = Syncer(cluster.seen, cluster.clock, timedelta(0), dry_run=False)
     for _ in range(2):
@@ -196,6 +199,25 @@ def is_called_off(cluster):
 def test_only_karpenters_own_paid_launches_are_called_off(metadata, called_off):
     cluster, claim = a_launch_that_loses_its_slot()
     cluster.api.patch("NodeClaim", claim["name"], {"metadata": metadata})
+    assert is_called_off(cluster) == called_off
+
+
+@pytest.mark.parametrize(
+    ("taints", "gpus", "called_off"),
+    [
+        ([], 8, False),
+        ([], 0, True),
+        ([{"key": "node.kubernetes.io/not-ready", "effect": "NoSchedule"}], 8, True),
+    ],
+)
+def test_a_launch_is_kept_once_a_pod_could_land_at_any_moment(taints, gpus, called_off):
+    cluster, _ = a_launch_that_loses_its_slot()
+    while not cluster.nodes():
+        cluster.run(5)
+    starting = cluster.api.patch("Node", cluster.nodes()[0].name, {"spec": {"taints": [TAINT, *taints]}})
+    starting["status"]["allocatable"][GPU] = str(gpus)
+    cluster.api.update_status(starting)
+    assert cluster.pending()
     assert is_called_off(cluster) == called_off
 
 

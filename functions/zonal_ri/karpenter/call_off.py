@@ -9,6 +9,7 @@ from zonal_ri.capacity.rooms import claim_id
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.survey import Survey
 from zonal_ri.karpenter.takers import Races, may_be_called_off
+from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.objects import parse_node_claim
 from zonal_ri.kube.schema import Manifest
 from zonal_ri.kube.state import ClusterState
@@ -63,10 +64,21 @@ class Referee:
         if manifest is None or not may_be_called_off(claim := parse_node_claim(manifest)):
             return None
         node = self._state.node_of(claim, afresh=False)
-        if node and self._state.has_work(node):
+        if node and (self._is_open(node, claim) or self._state.has_work(node)):
             self._too_late.add(name)
             return None
         return manifest
+
+    def _is_open(self, name: str, claim: NodeClaim) -> bool:
+        """Whether its pods could land at any moment. One that landed after the deletion would be evicted."""
+        node = next((each for each in self._state.nodes() if each.name == name), None)
+        if node is None:
+            return True
+        kept_off = any(taint.repels and taint not in claim.spec.taints for taint in node.spec.taints)
+        has_its_devices = all(
+            node.status.allocatable.get(each) for each in claim.requests if claim.requests[each]
+        )
+        return has_its_devices and not kept_off
 
     def _keep_claims(self, ledger: Ledger, cluster: str, uncounted: dict[str, str]) -> None:
         """Karpenter cannot tag an instance with its claim, so until the release it holds two slots."""
