@@ -177,7 +177,11 @@ class Lifecycle:
             self._api.delete(staying[0].manifest)
         if not self._drained(machine, view, now) or staying:
             return
-        if provider_id := records[0].provider_id:
+        provider_id = records[0].provider_id
+        # A deletion can overtake the status write. The real one's garbage collector ends such an instance.
+        if not provider_id and claim and (launched := self._launched.get(claim.manifest["metadata"]["uid"])):
+            provider_id = launched[1]["providerID"]
+        if provider_id:
             self._cloud.terminate(provider_id.rpartition("/")[2])
         for record in records:
             patch(
