@@ -94,11 +94,11 @@ class Referee:
         down_for = self._clock() - self.last_pass.get(cluster.name, self._clock())
         if is_ours and key not in self._created:
             self._created[key] = self._clock()
-            if down_for > _TIME_TO_LAPSE:
-                self.faults.append(f"{key} was launched {down_for} after sync died")
-            self._watch_limits(key, original, family)
             if any(_is_disrupted(each) and _nodepool(each) == _nodepool(claim) for each in family):
                 self._replacements.add(key)
+            elif down_for > _TIME_TO_LAPSE:
+                self.faults.append(f"{key} was launched {down_for} after sync died")
+            self._watch_limits(key, original, family)
         if is_ours and key not in self._excuses and _condition(claim, "Initialized"):
             self._excuses[key] = self._watch_landing(
                 key, claim, self._last_down.get(cluster.name, START) >= self._created[key]
