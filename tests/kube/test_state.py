@@ -217,7 +217,8 @@ def models_in(annotation):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_no_field_that_a_model_reads_is_trimmed_away(kind):
-    only_in_files = ("status", "images")  # they show whether an export is missing pods
+    # These stand in for the pods and the NodeClaims that an export may be missing.
+    only_in_files = {"Node": ("status", "images"), "NodePool": ("status", "resources")}.get(kind)
     for path in (each for each in paths(MODELS[kind]) if each[:2] != only_in_files):
         kept = fields_of(kind)
         for name in path:
