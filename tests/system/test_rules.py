@@ -158,7 +158,8 @@ def test_a_move_that_we_decline_leaves_a_pod_pending(api, variant, drained, leav
 def test_a_user_who_may_not_list_storage_gets_a_plan_and_a_warning(plane, api, cli):
     server = plane.server
     readable = ["nodes", "pods", "poddisruptionbudgets", "daemonsets", "nodepools", "nodeoverlays"]
-    rule = {"apiGroups": ["*"], "resources": [*readable, "ec2nodeclasses", "nodeclasses"], "verbs": ["list"]}
+    readable += ["nodeclaims", "ec2nodeclasses", "nodeclasses"]
+    rule = {"apiGroups": ["*"], "resources": readable, "verbs": ["list"]}
     role = {"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "ClusterRole", "rules": [rule]}
     server.apply(role | {"metadata": {"name": "planner"}})
     server.kubectl("create", "serviceaccount", "planner")
