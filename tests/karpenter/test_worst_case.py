@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import pytest
 
-from harness.clusters import node, pod
+from harness.clusters import apart, node, pod
 from harness.objects import GPU, ON_DEMAND, OPT_IN, TAINT, nodepool, original, types
 from harness.standin.cloud import Instance
 from harness.standin.memory import MemoryCluster
@@ -467,6 +467,17 @@ def test_no_cap_is_closed_until_the_first_reading_of_the_commitments_has_ended(f
     refiller = Refilling(cluster).refiller
     refiller.step(cluster.catalog, cluster.snapshot(), KnownCommitments(expired=True, failure=failure))
     assert bool(refiller.requests.paused) == pauses
+
+
+def test_no_pause_delays_a_refill_that_waits_for_its_slot_to_settle():
+    cluster = shrunk_beside_a_large_slot(affinity=apart())
+    cluster.apply(node("other", "c6a.4xlarge", A), pod("job", "other", owner="Job", affinity=apart()))
+    cluster.karpenter.leave_underutilized_nodes()
+    refill = Refilling(cluster, settling_time=timedelta(seconds=30))
+    for _ in range(8):
+        cluster.run(5, refill)
+        assert not refill.refiller.requests.paused
+    assert refill.refiller.mover.announcer.counts["started"] == 1
 
 
 def test_no_cap_is_closed_for_a_node_that_karpenter_would_leave():

@@ -90,10 +90,10 @@ class Plan:
         claim = self._candidates.claims[replacement.node]
         return Requests(moving_out=claim.name, moving_in=dict(replacement.launches))
 
-    def stuck(self, leaving_out: Collection[str]) -> list[Stuck]:
+    def stuck(self) -> list[Stuck]:
         """Under our overlay a slot is the cheapest replacement, so its cap hides nothing."""
         overlaid = {each.name for each in self._survey.facts.objects.overlays if is_ours(each)}
-        nodes = {node.name for node in self._candidates.for_karpenter()} - set(leaving_out)
+        nodes = {node.name for node in self._candidates.for_karpenter()}
         return list(self.model.stuck(nodes, self._survey.existing.keys() - overlaid))
 
     def _lifted_caps(self, spare: Counter[str]) -> Iterator[tuple[str, int]]:

@@ -182,8 +182,9 @@ class Refiller:
                 waiting += [each.node for each in outlook.possible]
             # The first reading may let refill take the node, whose pods would then be moved twice.
             awaits_first_reading = survey.facts.known.expired and not survey.facts.known.failure
-            if self._settings.mode is not Mode.DRY_RUN and not (self._is_moving() or awaits_first_reading):
-                stuck = plan.stuck(leaving_out=self._about_to_move(outlook, candidates))
+            is_busy = awaits_first_reading or self._is_moving() or self._is_about_to_move(outlook, candidates)
+            if self._settings.mode is not Mode.DRY_RUN and not is_busy:
+                stuck = plan.stuck()
                 due = [each for each in stuck if not candidates.any_busy(each.nodes)]
                 self._aside.begin(due, candidates.now)
                 waiting += [node for each in stuck for node in each.nodes]
@@ -196,13 +197,13 @@ class Refiller:
     def _has_moves_left(self, now: datetime) -> bool:
         return self.mover.history.started_in_the_last_hour(now) < self._settings.max_moves_an_hour
 
-    def _about_to_move(self, outlook: Outlook, candidates: Candidates) -> set[str]:
-        """The nodes that wait only for their slots to settle. Karpenter need not move those first."""
+    def _is_about_to_move(self, outlook: Outlook, candidates: Candidates) -> bool:
+        """Whether a move waits only for its slot to settle. A pause would delay it, and the slot will go."""
         if self._settings.mode is not Mode.ON or not self._has_moves_left(candidates.now):
-            return set()
+            return False
         paused = self.mover.history.paused_pools(candidates.now)
         possible = {each.node for each in outlook.possible if paused.isdisjoint(each.slots)}
-        return possible & {node.name for node in candidates.ready_soon()}
+        return any(node.name in possible for node in candidates.ready_soon())
 
     def _start_the_best(self, plan: Plan, candidates: Candidates, settled: Counter[str]) -> list[str]:
         """Returns notes on whatever stood in the way."""
