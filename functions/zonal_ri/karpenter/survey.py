@@ -10,6 +10,7 @@ from datetime import datetime
 
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.pools import PoolKey
+from zonal_ri.capacity.races import mostly_covered
 from zonal_ri.capacity.rooms import has_ended, instances_of
 from zonal_ri.capacity.shares import allot
 from zonal_ri.capacity.takers import Launch, Taker, slots_in
@@ -127,10 +128,11 @@ class Survey:
                 for (instance_type, *billed_as), price in catalog.on_demand.items()
                 if instance_type in types and PoolKey(zone, name, *billed_as).id == pool_id
             ]
+            largest = max(taker.largest_node for taker in rivals)
             yield Paid(
                 pool_id=pool_id,
                 hourly_cost=round(slots * max(slot_prices), 6) if slot_prices else None,
-                overhang=is_allowance(pool_id) and slots * 2 <= max(taker.largest_node for taker in rivals),
+                overhang=is_allowance(pool_id) and mostly_covered(largest, largest - slots),
             )
 
     def _takers(self) -> Iterator[Taker]:

@@ -226,10 +226,6 @@ class NodeClaim(Labelled):
         return not (self.initialized or "Ready" in self._true_since)
 
     @property
-    def consolidatable(self) -> bool:
-        return "Consolidatable" in self._true_since
-
-    @property
     def drifted(self) -> bool:
         return "Drifted" in self._true_since
 
