@@ -90,7 +90,7 @@ class Repairer:
     def pool(self, pool: Pool, seen: Item, reason: str, evidence: Evidence) -> PoolItem | None:
         """Rewrite all that the reconciler owns in the item. Its claims, and unknown attributes, stay.
 
-        None if another sweep has collected the pool meanwhile.
+        None if the item has gone meanwhile, as when another sweep has collected the pool.
         """
         table, key = self.reconciler.store.table, pool.key
         outcome = "It was rewritten"
@@ -101,10 +101,8 @@ class Repairer:
         item = repairs.restore_facts(table, pool, seen, self.read_at, self.valid_until)
         if item and _was_overtaken(seen, item, evidence):
             return self.pool(pool, item, reason, evidence)
-        if not item and pool.retired:
-            return None
         if not item:
-            raise LedgerFormatError(f"the item of {key.id} was deleted while it was being repaired")
+            return None
         public = items.decode_pool(item)
         self.note_pool(key, f"{reason}. {outcome}")
         return public

@@ -235,9 +235,9 @@ class _Sweep:
             if public and evidence.version < public.version:
                 evidence = self.repairer.renumbered(key, evidence, public.version)
             public = self.repairer.pool(pool, seen, fault, evidence)
-            if public is None:
+            if public is None and pool.retired:
                 return
-        elif public is None:
+        if public is None:
             created, public = self.store.create(key, self.read_at)
             if created and evidence:
                 self.repairer.note_pool(key, "it was missing. It was rewritten, and any claims are lost")
