@@ -99,6 +99,10 @@ def test_a_pool_that_is_bought_again_may_be_collected_while_it_is_being_repaired
     assert history.run(1_036_586)["deleted pools that returned"]
 
 
+def test_a_damaged_pool_that_is_collected_forgets_its_instances_like_any_other():
+    assert history.run(1_057_327)["damaged pools"]
+
+
 @pytest.mark.parametrize("seed", [72_607, 89_266, 97_257])
 def test_sweeps_that_begin_in_one_millisecond_may_disagree_about_a_retirement(seed):
     assert history.run(seed)["sweeps completed"]

@@ -102,6 +102,8 @@ class PoolReferee:
             self._created_by = actor
         self._note_grants(before, after, actor)
         self._note_removals(before, after, actor)
+        if before.exists and not after.exists:  # damaged or not, its evidence is deleted with it
+            self.ended.clear()
         if self.spoiled:
             return
         modified = self.key.instance_type in self.ris.modified_types
