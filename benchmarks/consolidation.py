@@ -93,7 +93,7 @@ def measure(profile, size, seed):
 
 def plan_within_budgets(cluster, pools, seconds):
     settings = Settings(time_limit=seconds)
-    plan = make_plan(cluster, catalog(), require_supply(pools), settings, NOW, within_budgets=True)
+    plan = make_plan(cluster, catalog(), require_supply(pools), settings, NOW, carried_out=True)
     assert not any(move.exceeds_budget for move in plan.moves)
     return plan
 

@@ -10,11 +10,12 @@ from harness.standin.memory import MemoryCluster
 from harness.standin.scenes import syncing
 from harness.standin.view import HASH, HASH_VERSION
 from zonal_ri.consolidation import Cluster
-from zonal_ri.karpenter.refill import Refiller, RefillSettings
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.settings import MoveSettings
 
 NODES = 500
 SEED = 10
-SETTLING_TIME = RefillSettings.settling_time
+SETTLING_TIME = MoveSettings.settling_time
 STEP_SECONDS = 2  # the longest that `sync` takes to notice
 
 
@@ -47,14 +48,14 @@ def measure(profile):
     for nodepool in cluster.store.list("NodePool"):  # Karpenter is not run, or it would consolidate
         hashes = {HASH: cluster.karpenter.hash_of(nodepool), HASH_VERSION: "v3"}
         cluster.store.patch("NodePool", nodepool["metadata"]["name"], {"metadata": {"annotations": hashes}})
-    refiller = Refiller(cluster.seen, cluster.clock, RefillSettings(settling_time=SETTLING_TIME))
-    refiller.step(cluster.catalog, cluster.snapshot())
+    loop = MoveLoop(cluster.seen, cluster.clock, MoveSettings(settling_time=SETTLING_TIME))
+    loop.step(cluster.catalog, cluster.snapshot())
     cluster.clock.advance(SETTLING_TIME.total_seconds())
     sync()
 
     began = time.process_time()
-    refiller.step(cluster.catalog, cluster.snapshot())
+    loop.step(cluster.catalog, cluster.snapshot())
     seconds = time.process_time() - began
-    started = refiller.mover.announcer.counts["started"]
+    started = loop.record.announcer.counts["started"]
     pods = len(cluster.store.list("Pod"))
     return [profile, NODES, pods, f"{seconds:.1f}", f"{seconds + STEP_SECONDS:.1f}", started]

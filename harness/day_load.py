@@ -16,7 +16,7 @@ _POD_SIZES = [("500m", "1Gi"), ("1", "2Gi"), ("1", "4Gi"), ("2", "8Gi")]
 # Karpenter picks c6a, m6a and g4dn unprompted, so some RIs are filled by luck, as they are in life.
 _GENERAL_RIS = ["c6a.2xlarge", "m5.2xlarge", "m5.4xlarge", "m6a.2xlarge", "m6a.xlarge", "r6a.2xlarge"]
 _GPU_RIS = ["g4dn.xlarge", "g5.xlarge", "g6.xlarge"]
-_PROTECTED = {DO_NOT_DISRUPT: "true"}
+PROTECTED = {DO_NOT_DISRUPT: "true"}
 
 
 class Purchase(NamedTuple):
@@ -37,6 +37,7 @@ class Action(NamedTuple):
 
 @dataclass
 class Load:
+    seconds: int = DAY
     purchases: list[Purchase] = field(default_factory=list)
     actions: list[Action] = field(default_factory=list)
 
@@ -53,14 +54,14 @@ def load_of(seed):
     for number in range(2):
         _wave(load, rng, f"inference-{number}", rng.randint(2, 4), ("2", "8Gi"), gpus=1)
     load.add(0, "apply", _pod_budget("service-0"))
-    load.add(0, "deploy", "database", 2, "1", "4Gi", annotations=_PROTECTED)
+    load.add(0, "deploy", "database", 2, "1", "4Gi", annotations=PROTECTED)
     for number in range(rng.randint(3, 6)):
         shape = (f"batch-{number}", rng.randint(8, 24), *rng.choice(_POD_SIZES))
         load.add(_some_minute(rng, 0, 23), "job", *shape, seconds=60 * rng.randint(15, 60))
     for number in range(rng.randint(4, 8)):
         shape = (f"training-{number}", rng.randint(1, 3), "2", "8Gi")
         seconds = 60 * rng.randint(60, 240)
-        load.add(_some_minute(rng, 0, 22), "job", *shape, seconds=seconds, gpus=1, annotations=_PROTECTED)
+        load.add(_some_minute(rng, 0, 22), "job", *shape, seconds=seconds, gpus=1, annotations=PROTECTED)
     load.actions.sort(key=lambda action: action.at)
     return load
 

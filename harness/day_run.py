@@ -1,24 +1,21 @@
-"""One seed's day under one policy, in the in-memory cluster."""
+"""One load under one policy, in the cluster in memory."""
 
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import timedelta
 
 from harness.clusters import container
 from harness.day_judge import fillable_slots
-from harness.day_load import DAY, HOUR, load_of
-from harness.objects import ON_DEMAND, daemonset, need, overlay, types
-from harness.standin.scenes import cluster_with, general, gpu
-from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
-from zonal_ri.karpenter.survey import NO_REQUESTS
-from zonal_ri.karpenter.sync import Syncer
-from zonal_ri.kube.labels import ZONE
-from zonal_ri.kube.state import ClusterState
-
-WITHOUT, OVERLAY, SYNC, REFILL = POLICIES = ("no zonal-ri", "a zero-price overlay", "sync", "sync --refill")
+from harness.day_load import HOUR
+from harness.objects import ON_DEMAND, daemonset, need, original
+from harness.policies import POLICIES
+from harness.standin.scenes import CATEGORY, cluster_with, general
 
 _DISRUPTION = {"consolidateAfter": "1m", "budgets": [{"nodes": "10%"}]}
 _STARTUP_SECONDS = 60
+_DEVICE_SECONDS = 20
+_LEDGER_LAG = timedelta(seconds=20)
+_LEAD = 120  # seconds before the load begins, in which a policy sets itself up
 # Seconds between steps: while something is happening, for a while after that, and when all is quiet.
 _BUSY_STEP = 10
 _RECENT_STEP = 30
@@ -29,7 +26,7 @@ _CONSOLIDATABLE_WITHIN = 100  # of the last change, after which Karpenter has no
 
 @dataclass
 class Result:
-    hourly_bills: list[float] = field(default_factory=lambda: [0.0] * 24)
+    hourly_bills: Counter[int] = field(default_factory=Counter)
     idle: float = 0  # slot-hours
     fillable: float = 0  # those of them that movable paid work could have filled
     fillable_with_jobs: float = 0  # the same, if a Job may be restarted
@@ -38,96 +35,75 @@ class Result:
 
     @property
     def bill(self):
-        return sum(self.hourly_bills)
+        return self.hourly_bills.total()
 
     @property
     def moved_by_us(self):
-        """Nothing but a refill makes a node drift in these days."""
-        return [each for each in self.evictions if each.reason == "Drifted"]
+        """Nothing but our moves makes a node drift here, and Karpenter names a reason for its own."""
+        return [each for each in self.evictions if each.reason in ("Drifted", None)]
 
     @property
     def moved_twice(self):
         """Our moves of a replica that we had moved less than an hour before."""
-        times = defaultdict(list)
-        repeats = []
-        for each in self.moved_by_us:
-            if any(each.time - earlier < timedelta(hours=1) for earlier in times[each.replica]):
-                repeats.append(each)
-            times[each.replica].append(each.time)
-        return repeats
+        return _repeats(self.moved_by_us)
+
+    @property
+    def evicted_twice(self):
+        """The same, whoever made either eviction."""
+        return _repeats(self.evictions)
+
+
+def _repeats(evictions):
+    times = defaultdict(list)
+    repeats = []
+    for each in evictions:
+        if any(each.time - earlier < timedelta(hours=1) for earlier in times[each.replica]):
+            repeats.append(each)
+        times[each.replica].append(each.time)
+    return repeats
+
+
+def nodepools():
+    accelerated = original("gpu", ON_DEMAND, need(CATEGORY, "In", "g", "p"), disruption=_DISRUPTION)
+    return [general(disruption=_DISRUPTION), accelerated]
 
 
 class Day:
-    def __init__(self, seed, policy):
+    def __init__(self, load, policy, catalog=None, *, judges_slots=False):
+        """`judges_slots` also measures the idle slots that paid work could fill, which is slow."""
         agent = daemonset(containers=[container("100m", "128Mi")], tolerations=[{"operator": "Exists"}])
-        nodepools = [general(disruption=_DISRUPTION), gpu(disruption=_DISRUPTION)]
-        self.cluster = cluster_with(*nodepools, agent, startup_seconds=_STARTUP_SECONDS)
+        self.cluster = cluster_with(*nodepools(), agent, catalog=catalog, startup_seconds=_STARTUP_SECONDS)
+        self.cluster.kubelets.device_seconds = _DEVICE_SECONDS
+        self.cluster.cloud.lag = _LEDGER_LAG
         self.result = Result(evictions=self.cluster.evictions)
-        self._policy = policy
-        load = load_of(seed)
+        self._seconds = load.seconds
         self._actions = deque(load.actions)
         self._expiries = [each.ends_at for each in load.purchases if each.ends_at]
         for each in load.purchases:
-            end = timedelta(seconds=each.ends_at) if each.ends_at else None
+            end = timedelta(seconds=_LEAD + each.ends_at) if each.ends_at else None
             self.cluster.reserve(each.instance_type, each.zone, each.slots, end)
-        # They get the store itself, because copying every pod at every step would take most of the time.
-        store = self.cluster.store
-        clock = self.cluster.clock
-        self._syncer = Syncer(ClusterState(store), clock, timedelta(minutes=1), dry_run=False)
-        self._refiller = Refiller(
-            ClusterState(store),
-            clock,
-            RefillSettings(mode=Mode.ON if policy == REFILL else Mode.OFF),
-            stopwatch=self.cluster.stopwatch,
-        )
+        self.policy = POLICIES[policy](self.cluster, nodepools())
+        self._judges_slots = judges_slots
+        self._fillable = self._fillable_with_jobs = 0
         self._measured_in = None
-        self._changed_at = 0
+        self._changed_at = -_LEAD
 
-    def run(self, until=DAY):
+    def run(self, until=None):
         cluster = self.cluster
-        while (now := int(cluster.stopwatch())) < until:
+        until = until or self._seconds
+        while (now := int(cluster.stopwatch()) - _LEAD) < until:
             while self._actions and self._actions[0].at <= now:
                 action = self._actions.popleft()
                 getattr(cluster, action.method)(*action.arguments, **action.options)
-            self._control(now)
+            self.policy.step(quiet=cluster.settled and now - self._changed_at > _RECENT + _RECENT_STEP)
             if not cluster.settled or now - self._changed_at <= _CONSOLIDATABLE_WITHIN:
                 cluster.step()
             self._measure(now)
             seconds = min(self._next_step(now), until) - now
-            self._accrue(now, seconds / HOUR)
+            if now >= 0:
+                self._accrue(now, seconds / HOUR)
             cluster.clock.advance(seconds)
         return self.result
-
-    def _control(self, now):
-        cluster = self.cluster
-        if self._policy == OVERLAY:
-            self._keep_overlays()
-        if self._policy not in (SYNC, REFILL):
-            return
-        requests = self._refiller.requests
-        report = self._syncer.sync(
-            cluster.name, cluster.catalog, cluster.snapshot, overlays=False, requests=requests
-        )
-        if report.errors:
-            raise RuntimeError(report.errors[0])
-        # When all is quiet and refill knows of no move, waiting or not, planning again would find none.
-        quiet = cluster.settled and now - self._changed_at > _RECENT + _RECENT_STEP
-        has_a_move = self._policy == REFILL and self._refiller.outlook.possible
-        if not quiet or has_a_move or requests != NO_REQUESTS:
-            self._refiller.step(cluster.catalog, cluster.snapshot())
-
-    def _keep_overlays(self):
-        """What users do today: price an RI's type at 0 in its zone, for as long as they have the RI."""
-        store = self.cluster.store
-        pools = {f"{each}-{zone}": (each, zone) for each, zone in self.cluster.cloud.reserved()}
-        for name, (instance_type, zone) in pools.items():
-            if not store.get("NodeOverlay", name):
-                store.create(
-                    overlay(name, types(instance_type), need(ZONE, "In", zone), ON_DEMAND, price="0")
-                )
-        for existing in store.list("NodeOverlay"):
-            if existing["metadata"]["name"] not in pools:
-                store.delete(existing)
 
     def _measure(self, now):
         cluster = self.cluster
@@ -138,9 +114,9 @@ class Day:
             self._bill = cluster.bill()
             self._idle = cluster.cloud.idle().total()
             self._pending = len(cluster.pending())
-            self._fillable = fillable_slots(cluster, move_jobs=False)
-            has_jobs = cluster.workloads.next_completion is not None
-            self._fillable_with_jobs = fillable_slots(cluster, move_jobs=True) if has_jobs else self._fillable
+            if self._judges_slots:
+                self._fillable = fillable_slots(cluster, move_jobs=False)
+                self._fillable_with_jobs = fillable_slots(cluster, move_jobs=True)
 
     def _accrue(self, now, hours):
         result = self.result
@@ -153,7 +129,7 @@ class Day:
     def _next_step(self, now):
         """Quiet time is skipped, but never past an action, an RI's end, a Job's end or the hour."""
         cluster = self.cluster
-        if not cluster.settled or self._refiller.requests != NO_REQUESTS:
+        if not cluster.settled or self.policy.is_busy:
             step = _BUSY_STEP
         elif now - self._changed_at < _RECENT:
             step = _RECENT_STEP

@@ -1,6 +1,6 @@
 """EC2 in memory: instances, Zonal RIs, the bill, and what the ledger would say of them."""
 
-from collections import Counter
+from collections import Counter, deque
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -27,8 +27,14 @@ class Reservation(NamedTuple):
     end: datetime | None
 
 
+class _News(NamedTuple):
+    time: datetime
+    instance_id: str
+    ended: Instance | None  # None for a launch
+
+
 class Cloud:
-    """Everything is Linux on shared tenancy. The ledger sees a launch at once."""
+    """Everything is Linux on shared tenancy."""
 
     def __init__(self, catalog, clock):
         self._catalog = catalog
@@ -36,6 +42,8 @@ class Cloud:
         self._launches = 0
         self._snapshot_of = None
         self._swept = None
+        self._news = deque()  # the launches and ends that the ledger has yet to show
+        self.lag = timedelta(0)  # of the ledger
         self.instances = {}
         self.reservations = []
         self.sold_out = set()  # of instance type and zone
@@ -46,10 +54,12 @@ class Cloud:
         self._launches += 1
         instance_id = f"i-a{self._launches:016x}"
         self.instances[instance_id] = Instance(instance_type, zone, capacity_type, tags)
+        self._news.append(_News(self._clock(), instance_id, ended=None))
         return instance_id
 
     def terminate(self, instance_id):
-        self.instances.pop(instance_id, None)
+        if instance := self.instances.pop(instance_id, None):
+            self._news.append(_News(self._clock(), instance_id, ended=instance))
 
     def reserved(self):
         """Slots, by instance type and zone."""
@@ -84,23 +94,36 @@ class Cloud:
 
     def snapshot(self):
         now = self._clock()
-        facts = (list(self.instances), self._active())
+        counted = self._counted(now)
+        facts = (list(counted), self._active())
         if facts != self._snapshot_of or now - self._swept >= _SWEEP:
             self._snapshot_of = facts
             self._swept = now
             pools = sorted({(each.instance_type, each.zone) for each in self.reservations})
-            offerings = [self._offering(instance_type, zone, now) for instance_type, zone in pools]
+            offerings = [self._offering(instance_type, zone, counted, now) for instance_type, zone in pools]
             self._snapshot = Snapshot(
                 offerings=tuple(each for each in offerings if each.reserved),
                 retired=tuple(each for each in offerings if not each.reserved),
             )
         return self._snapshot
 
+    def _counted(self, now):
+        """The instances as they were `lag` ago."""
+        while self._news and now - self._news[0].time >= self.lag:
+            self._news.popleft()
+        counted = dict(self.instances)
+        for news in reversed(self._news):
+            if news.ended:
+                counted[news.instance_id] = news.ended
+            else:
+                counted.pop(news.instance_id, None)
+        return counted
+
     def _active(self):
         now = self._clock()
         return [each for each in self.reservations if each.end is None or now < each.end]
 
-    def _offering(self, instance_type, zone, now):
+    def _offering(self, instance_type, zone, counted, now):
         active = [each for each in self._active() if (each.instance_type, each.zone) == (instance_type, zone)]
         next_expiry = min((each.end for each in active if each.end), default=None)
         ending = [each for each in active if each.end and each.end - next_expiry <= EXPIRY_WINDOW]
@@ -113,7 +136,7 @@ class Cloud:
         )
         owners = [
             (each.tags.get("eks:eks-cluster-name"), each.tags.get(NODEPOOL))
-            for each in self.instances.values()
+            for each in counted.values()
             if (each.instance_type, each.zone, each.capacity_type) == (instance_type, zone, ON_DEMAND)
         ]
         return offer(

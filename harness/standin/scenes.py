@@ -7,15 +7,15 @@ from harness.standin.memory import MemoryCluster
 from zonal_ri.karpenter.survey import NO_REQUESTS
 from zonal_ri.karpenter.sync import Syncer
 
-_CATEGORY = "karpenter.k8s.aws/instance-category"
+CATEGORY = "karpenter.k8s.aws/instance-category"
 
 
 def general(name="default", **spec):
-    return nodepool(name, ON_DEMAND, need(_CATEGORY, "In", "c", "m", "r"), metadata=OPT_IN, **spec)
+    return nodepool(name, ON_DEMAND, need(CATEGORY, "In", "c", "m", "r"), metadata=OPT_IN, **spec)
 
 
 def gpu(name="gpu", **spec):
-    return original(name, ON_DEMAND, need(_CATEGORY, "In", "g"), **spec)
+    return original(name, ON_DEMAND, need(CATEGORY, "In", "g"), **spec)
 
 
 def budget(nodes, **rest):

@@ -91,8 +91,15 @@ class Machine:
 
     @cached_property
     def _taints(self):
-        """Those of a node that is still starting are expected to go."""
-        return self.node.scheduling_taints if self.initialized else self.claim.taints
+        """Those of a node that is still starting are expected to go, unless they only state a preference.
+
+        Karpenter takes such a preference for a rule. It relaxes the rule for its NodePools' own taints.
+        """
+        taints = self.node.scheduling_taints if self.initialized else self.claim.taints
+        if not (self.claim and self.node):
+            return taints
+        added = [each for each in self.node.taints if not each.repels and each not in self.claim.taints]
+        return taints + taints_of({"key": each.key, "effect": "NoSchedule"} for each in added)
 
     @cached_property
     def _free(self):

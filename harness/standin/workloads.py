@@ -52,6 +52,8 @@ class Workloads:
         live = {pod.uid: pod for pod in pods if not pod.terminating}
         completions = []
         for name, workload in self.by_name.items():
+            if not (workload.replicas or workload.pods):
+                continue
             if workload.run_time is not None:
                 completions += self._complete(workload, live, now)
             while len(workload.pods) < workload.replicas:

@@ -3,6 +3,7 @@ kind: Kustomization
 resources: [rbac.yaml, deployment.yaml, watchdog.yaml]
 namespace: zonal-ri
 # Uncomment this to have running pods moved into idle slots. See docs/refill.md.
+# With [refill, consolidate], any move that pays is made. See docs/consolidating.md.
 # components: [refill]
 
 # Set the image and these three values.

@@ -88,7 +88,7 @@ def test_a_plan_can_be_held_to_the_disruption_budgets(loaded, size, seed):
         supply = require_supply(pools)
         stopwatch = count(0, 0.02).__next__
         return make_plan(
-            cluster, loaded, supply, Settings(), NOW, stopwatch, within_budgets=within_budgets
+            cluster, loaded, supply, Settings(), NOW, stopwatch, carried_out=within_budgets
         ).moves
 
     assert any(move.exceeds_budget for move in moves(within_budgets=False))

@@ -9,7 +9,8 @@ from harness.standin.scenes import cluster_with
 from tests.histories.referee import Referee
 from tests.histories.script import FIRST_ACT, INTERVAL
 from zonal_ri.karpenter.heartbeat import beat
-from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.kube.lease import SYNC, Lease
@@ -28,9 +29,9 @@ class SyncProcess:
     def __init__(self, cluster, refill):
         self._cluster = cluster
         state = ClusterState(cluster.store)
-        settings = RefillSettings(mode=Mode.ON if refill else Mode.OFF, cluster=cluster.name)
+        settings = MoveSettings(mode=Mode.ON if refill else Mode.OFF, cluster=cluster.name)
         self.syncer = Syncer(state, cluster.clock, timedelta(minutes=1), dry_run=False)
-        self._refiller = Refiller(state, cluster.clock, settings, stopwatch=cluster.stopwatch)
+        self._loop = MoveLoop(state, cluster.clock, settings, stopwatch=cluster.stopwatch)
         self._lease = Lease(cluster.api, SYNC, cluster.stopwatch)
 
     def one_pass(self, snapshot):
@@ -39,13 +40,13 @@ class SyncProcess:
         self._lease.contend()
         if not self._lease.held:
             return False
-        requests = self._refiller.requests
+        requests = self._loop.requests
         report = self.syncer.sync(
             cluster.name, cluster.catalog, lambda: snapshot, overlays=False, requests=requests
         )
         assert not report.errors
         beat(self._lease)
-        self._refiller.step(cluster.catalog, snapshot)
+        self._loop.step(cluster.catalog, snapshot)
         return True
 
 

@@ -6,7 +6,7 @@ from zonal_ri.capacity import shares
 from zonal_ri.capacity.races import Verdicts
 from zonal_ri.capacity.rooms import Room
 from zonal_ri.karpenter import turns
-from zonal_ri.karpenter.refill.aside import Aside
+from zonal_ri.karpenter.moves.aside import Aside
 from zonal_ri.service.watchdog import Watchdog
 
 SAFEGUARDS = {

@@ -8,10 +8,12 @@ from zonal_ri import Ledger
 from zonal_ri.accounting.commitments import NOT_GIVEN
 from zonal_ri.consolidation import Settings
 from zonal_ri.inputs.documents.exports import Exports
-from zonal_ri.karpenter.apply.run import Run
-from zonal_ri.karpenter.apply.session import Session
-from zonal_ri.karpenter.apply.view import Viewer
+from zonal_ri.karpenter.moves.record import Record
+from zonal_ri.karpenter.moves.steering.session import Session
+from zonal_ri.karpenter.moves.turn import Turn
+from zonal_ri.karpenter.moves.view import Viewer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, INSTANCE_TYPE
+from zonal_ri.kube.lease import MOVES, Lease
 from zonal_ri.kube.state import ClusterState
 
 PROTECTED = {"metadata": {"annotations": {DO_NOT_DISRUPT: "true"}}}
@@ -78,15 +80,26 @@ def apply(
     session = Session(
         state=ClusterState(Watched(cluster.api, before)),
         clock=cluster.clock,
-        sleep=lambda seconds: cluster.run(min(10 * seconds, 10), sync),
         timeout=timedelta(minutes=2),
         **defaults | session,
     )
-    viewer = Viewer(
-        session, cluster.catalog, CloudsLedger(ledger or cluster.snapshot), Exports(), commitments
+    pools = CloudsLedger(ledger or cluster.snapshot)
+    viewer = Viewer(session.state, cluster.clock, cluster.catalog, pools, Exports(), commitments)
+    lease = Lease(cluster.store, MOVES, cluster.stopwatch)
+    turn = Turn(
+        session,
+        Record(cluster.store, lease, cluster.clock),
+        viewer,
+        settings or Settings(),
+        approve=approve,
+        sleep=lambda seconds: cluster.run(10, sync),
+        stopwatch=lambda: 0,  # so that a busy machine finds the same plan
     )
-    # The search's stopwatch stands still, so that a busy machine finds the same plan.
-    return Run(session, viewer, settings or Settings(), approve, lambda: 0).run()[1]
+    try:
+        return turn.run()[1]
+    finally:
+        lease.contend()
+        lease.release()
 
 
 def once_at(wanted, action):

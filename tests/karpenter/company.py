@@ -10,7 +10,8 @@ from harness.world import B
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.errors import UnavailableError
 from zonal_ri.karpenter.commitments import KnownCommitments
-from zonal_ri.karpenter.refill import Refiller, RefillSettings
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.settings import MoveSettings
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.ours import POOL
@@ -32,8 +33,8 @@ class Company:
         self.latest = LatestCommitments(self._read, cluster.clock)
         self._next_read = cluster.clock()
         self._syncer = Syncer(cluster.seen, cluster.clock, timedelta(minutes=1), dry_run=False)
-        settings = RefillSettings(cluster=cluster.name, settling_time=timedelta(0))
-        self.refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
+        settings = MoveSettings(cluster=cluster.name, settling_time=timedelta(0))
+        self.loop = MoveLoop(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
 
     def organization(self):
         builder = Builder(PRICES)
@@ -60,13 +61,13 @@ class Company:
             cluster.snapshot,
             overlays=False,
             known=self.latest(),
-            requests=self.refiller.requests,
+            requests=self.loop.requests,
         )
         assert not report.errors
 
     def refill(self):
         self.sync()
-        self.refiller.step(self.cluster.catalog, self.cluster.snapshot(), self.latest())
+        self.loop.step(self.cluster.catalog, self.cluster.snapshot(), self.latest())
 
     def generated(self):
         nodepools = self.cluster.api.list("NodePool")

@@ -7,7 +7,8 @@ from harness.clusters import node, pod
 from harness.objects import GPU, TAINT
 from harness.standin.scenes import budget, cluster_with, gpu, syncing
 from harness.world import G5, A
-from zonal_ri.karpenter.refill import Refiller, RefillSettings
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.settings import MoveSettings
 from zonal_ri.kube.labels import INSTANCE_TYPE
 from zonal_ri.kube.ours import REFILL
 
@@ -18,15 +19,15 @@ AT_ONCE = timedelta(0)
 class Refilling:
     """`sync --refill`, as one process. Making another is a restart."""
 
-    def __init__(self, cluster, **settings):
+    def __init__(self, cluster, /, **settings):
         self.cluster = cluster
         self.sync = syncing(cluster)
-        settings = RefillSettings(**{"settling_time": AT_ONCE} | settings)
-        self.refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
+        settings = MoveSettings(**{"settling_time": AT_ONCE} | settings)
+        self.loop = MoveLoop(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
 
     def __call__(self, snapshot=None):
-        self.sync(self.refiller.requests)
-        self.refiller.step(self.cluster.catalog, snapshot or self.cluster.snapshot())
+        self.sync(self.loop.requests)
+        self.loop.step(self.cluster.catalog, snapshot or self.cluster.snapshot())
 
 
 def gpu_node(name, zone=A, capacity_type="on-demand", **pod_fields):

@@ -22,8 +22,10 @@ from tests.karpenter.applying import (
     pod_of,
 )
 from zonal_ri.errors import KubernetesError
-from zonal_ri.karpenter.apply import marks, undo_leftovers
-from zonal_ri.karpenter.apply.session import StoppedError, holding
+from zonal_ri.karpenter.moves.record import holding
+from zonal_ri.karpenter.moves.steering import marks
+from zonal_ri.karpenter.moves.steering.session import StoppedError
+from zonal_ri.karpenter.moves.steering.undo import undo_leftovers
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, INSTANCE_TYPE, NODEPOOL
 from zonal_ri.kube.lease import MOVES, Lease
 
@@ -268,7 +270,7 @@ def test_a_taint_that_someone_adds_meanwhile_is_kept():
     name = cluster.nodes()[0].name
     theirs = {"key": "theirs", "effect": "NoSchedule"}
     racing = once_at("patch", lambda *_: cluster.store.patch("Node", name, {"spec": {"taints": [theirs]}}))
-    marks.change(Watched(cluster.api, racing), "Node", name, marks.draining)
+    marks.change(Watched(cluster.api, racing), "Node", name, marks.closed)
     assert cluster.api.get("Node", name)["spec"]["taints"] == [theirs, marks.DRAINING]
     undo_leftovers(cluster.seen, dry_run=False)
     assert cluster.api.get("Node", name)["spec"]["taints"] == [theirs]

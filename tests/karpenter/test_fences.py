@@ -56,4 +56,4 @@ def test_refill_keeps_small_work_out_of_a_large_slot(min_fill, bill):
     refilling = Refilling(cluster, min_fill=min_fill)
     cluster.run(300, refilling)
     assert cluster.bill() == bill
-    assert any("--min-fill" in note for note in refilling.refiller.outlook.notes) == bool(bill)
+    assert any("--min-fill" in note for note in refilling.loop.outlook.notes) == bool(bill)

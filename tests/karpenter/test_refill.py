@@ -22,9 +22,9 @@ from tests.karpenter.refilling import (
     with_grace_period,
 )
 from zonal_ri.accounting.offerings import UNREAD
-from zonal_ri.karpenter.apply import marks as apply_marks
-from zonal_ri.karpenter.refill import Mode
-from zonal_ri.karpenter.refill.settling import Settling
+from zonal_ri.karpenter.moves.settings import Mode
+from zonal_ri.karpenter.moves.settling import Settling
+from zonal_ri.karpenter.moves.steering import marks as apply_marks
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, HOSTNAME, INSTANCE_TYPE, ZONE
 
@@ -35,11 +35,11 @@ def test_paid_nodes_move_into_slots_once_those_have_settled():
     cluster = paid_gpus(gpu_node("a"), gpu_node("b", B), gpu_node("c"), slots=2)
     refill = Refilling(cluster, settling_time=timedelta(minutes=1))
     cluster.run(55, refill)
-    assert (events(cluster), refill.refiller.outlook.hourly_saving) == ([], 2 * G4DN)
+    assert (events(cluster), refill.loop.outlook.hourly_saving) == ([], 2 * G4DN)
     cluster.run(150, refill)
     assert (cluster.bill(), cluster.pending(), len(cluster.evictions)) == (G4DN, [], 2)
     assert Counter(events(cluster)) == {"RefillStarted": 2, "RefillDone": 2}
-    assert refill.refiller.outlook.hourly_saving == 0
+    assert refill.loop.outlook.hourly_saving == 0
 
 
 def test_a_slot_settles_only_while_it_stays_free():
@@ -65,7 +65,7 @@ def test_one_node_can_become_several(paid, pods, slot, slots, after):
     before = cluster.bill()
     refill = Refilling(cluster)
     refill()
-    foreseen = refill.refiller.outlook.hourly_saving
+    foreseen = refill.loop.outlook.hourly_saving
     cluster.run(90, refill)
     assert (fleet(cluster), cluster.pending(), len(cluster.evictions)) == (after, [], pods)
     assert foreseen == pytest.approx(before - cluster.bill())
@@ -141,15 +141,15 @@ def test_an_unreadable_pod_keeps_its_own_node_and_no_other():
     cluster.api.patch("Pod", "on-stays", {"spec": {"affinity": ODD}})
     refill = Refilling(cluster)
     refill()
-    assert [move.node for move in refill.refiller.outlook.possible] == marked(cluster) == ["goes"]
-    assert "Pod on-stays" in refill.refiller.outlook.notes[0]
+    assert [move.node for move in refill.loop.outlook.possible] == marked(cluster) == ["goes"]
+    assert "Pod on-stays" in refill.loop.outlook.notes[0]
 
 
 def test_with_refill_off_the_loss_is_known():
     cluster = paid_gpus(gpu_node("a"), gpu_node("b"), gpu_node("c", annotations=PROTECTED), slots=4)
     refill = Refilling(cluster, mode=Mode.OFF)
     refill()
-    assert refill.refiller.outlook.hourly_saving == 2 * G4DN
+    assert refill.loop.outlook.hourly_saving == 2 * G4DN
 
 
 def test_an_ri_in_its_last_hour_and_an_unread_ledger_are_not_filled():
@@ -228,11 +228,11 @@ def test_a_move_counts_as_begun_once_karpenter_launches_for_it():
     refill = Refilling(cluster)
     refill()
     refill()
-    assert (marked(cluster), refill.refiller.begun()) == (["a"], set())
+    assert (marked(cluster), refill.loop.mover.begun()) == (["a"], set())
     while len(cluster.api.list("NodeClaim")) == 1:
         cluster.run(5)
     refill()
-    assert refill.refiller.begun() == {"a"}
+    assert refill.loop.mover.begun() == {"a"}
 
 
 def test_the_hourly_limit_and_a_pods_hour_of_peace():
@@ -249,7 +249,7 @@ def test_the_hourly_limit_and_a_pods_hour_of_peace():
         refill()
         cluster.clock.advance(5)
     assert marked(cluster) == [({"a", "b"} - {cluster.evictions[0].node}).pop()]
-    moved = [each for each in refill.refiller.outlook.possible if each.node not in "ab"]
+    moved = [each for each in refill.loop.outlook.possible if each.node not in "ab"]
     assert [each.hourly_saving for each in moved] == [1.006]
 
 
@@ -289,7 +289,7 @@ def test_bad_settings_are_refused_before_the_cluster_is_opened(cli):
 def test_remove_takes_off_what_a_killed_apply_has_left(cli, monkeypatch):
     cluster = paid_gpus(gpu_node("a"))
     untouched = cluster.api.get("Node", "a")["spec"]["taints"]
-    apply_marks.change(cluster.api, "Node", "a", apply_marks.draining)
+    apply_marks.change(cluster.api, "Node", "a", apply_marks.closed)
     monkeypatch.setattr("zonal_ri.cli.remove.open_cluster", lambda *_: cluster.api)
     assert "would take the marks" in cli("karpenter", "remove", "--dry-run").err
     assert cluster.api.get("Node", "a")["spec"]["taints"] != untouched
@@ -334,7 +334,7 @@ def test_pods_that_are_spread_over_nodes_get_a_slot_each():
     cluster.reserve("m5.2xlarge", A, 3)
     refill = Refilling(cluster)
     refill()
-    assert [move.slots.total() for move in refill.refiller.outlook.possible] == [2]
+    assert [sum(move.slots.values()) for move in refill.loop.outlook.possible] == [2]
     cluster.run(90, refill)
     assert (fleet(cluster), cluster.pending()) == ({"m5.2xlarge": 2}, [])
 
@@ -353,7 +353,7 @@ def test_a_clean_stop_cancels_a_move_that_has_not_begun():
     cluster = paid_gpus(gpu_node("a"))
     refill = Refilling(cluster)
     refill()
-    refill.refiller.mover.hand_over()
+    refill.loop.hand_over()
     assert (marked(cluster), events(cluster)) == ([], ["RefillStarted", "RefillCancelled"])
 
 
@@ -364,7 +364,7 @@ def test_an_unreadable_volume_keeps_only_nodes_that_use_volumes():
     cluster.api.create({"kind": "PersistentVolume", "metadata": {"name": "odd"}, "spec": spec})
     refill = Refilling(cluster)
     refill()
-    assert [move.node for move in refill.refiller.outlook.possible] == marked(cluster) == ["goes"]
+    assert [move.node for move in refill.loop.outlook.possible] == marked(cluster) == ["goes"]
 
 
 def test_the_checker_catches_a_plan_that_overlooks_a_preference(monkeypatch):
@@ -373,7 +373,7 @@ def test_the_checker_catches_a_plan_that_overlooks_a_preference(monkeypatch):
     refill = Refilling(cluster)
     refill()
     assert marked(cluster) == []
-    assert "the plan failed its check" in refill.refiller.outlook.notes[-1]
+    assert "the plan failed its check" in refill.loop.outlook.notes[-1]
 
 
 @pytest.mark.parametrize(("affinity", "moves"), [(ODD, ["goes"]), ({}, [])])

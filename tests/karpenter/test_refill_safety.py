@@ -17,7 +17,8 @@ from tests.karpenter.refilling import (
     paid_gpus,
     with_grace_period,
 )
-from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import HASH
 from zonal_ri.kube.state import ClusterState
@@ -33,9 +34,9 @@ def killed_after(writes):
         if len(cluster.api.writes) >= allowed:
             raise Killed
 
-    settings = RefillSettings(settling_time=AT_ONCE)
+    settings = MoveSettings(settling_time=AT_ONCE)
     api = Watched(cluster.api, before)
-    refill.refiller = Refiller(ClusterState(api), cluster.clock, settings, stopwatch=cluster.stopwatch)
+    refill.loop = MoveLoop(ClusterState(api), cluster.clock, settings, stopwatch=cluster.stopwatch)
     try:
         cluster.run(60, refill)
     except Killed:
@@ -69,7 +70,7 @@ def test_a_kill_at_any_write_is_put_right(then):
                 cluster.clock.advance(15 * 60)  # a move that was cancelled pauses its node
                 cluster.run(60, refill)
             assert (fleet(cluster), len(cluster.evictions)) == ({G5: 1}, 1), writes
-            assert not refill.refiller.mover.history.under_way, writes
+            assert not refill.loop.record.history.under_way, writes
         assert (marked(cluster), cluster.pending(), has_true_hashes(cluster)) == ([], [], True), writes
         assert len(cluster.api.list("NodeClaim")) == 1, writes
     assert writes > 8

@@ -37,7 +37,7 @@ def test_refill_spares_a_pod_and_moves_the_one_beside_it(name):
     cluster = paid_gpus(changed_node("a", SPARED[name]), gpu_node("b"), slots=2)
     refill = Refilling(cluster)
     refill()
-    assert ([each.node for each in refill.refiller.outlook.possible], marked(cluster)) == (["b"], ["b"])
+    assert ([each.node for each in refill.loop.outlook.possible], marked(cluster)) == (["b"], ["b"])
 
 
 @pytest.mark.parametrize("name", HARMLESS)
@@ -118,8 +118,8 @@ def refills(cluster):
     cluster.run(15)
     refill = Refilling(cluster)
     refill()
-    assert bool(refill.refiller.outlook.possible) == bool(marked(cluster))
-    return refill.refiller.outlook
+    assert bool(refill.loop.outlook.possible) == bool(marked(cluster))
+    return refill.loop.outlook
 
 
 @pytest.mark.parametrize(("shunned", "moves"), [("ci", False), ("batch", True)])

@@ -16,10 +16,11 @@ from tests.karpenter.company import M5, Company
 from tests.karpenter.refilling import G4DN, Refilling, events, fleet, gpu_node, paid_gpus
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.capacity.rooms import claim_id
-from zonal_ri.karpenter.apply import marks
 from zonal_ri.karpenter.commitments import KnownCommitments
-from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
-from zonal_ri.karpenter.refill.mover import Mover
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.mover import Mover
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
+from zonal_ri.karpenter.moves.steering import marks
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, NODEPOOL
 from zonal_ri.kube.lease import MOVES, Lease
@@ -353,7 +354,7 @@ def test_no_room_is_made_under_a_limit_that_a_pending_pod_is_waiting_for():
 
 
 def test_a_cap_that_was_raised_for_a_move_that_fails_falls_again(monkeypatch):
-    monkeypatch.setattr(Mover, "start", lambda *_: False)
+    monkeypatch.setattr(Mover, "drift", lambda *_: False)
     cluster = paid_gpus(gpu_node("a"), slots=4, original=gpu(limits={GPU: 1}, disruption=budget("1")))
     refill = Refilling(cluster)
     seen = []
@@ -464,9 +465,9 @@ def test_so_does_a_pod_that_refill_could_move_but_for_a_freeze_on_drift():
 def test_no_cap_is_closed_until_the_first_reading_of_the_commitments_has_ended(failure, pauses):
     cluster = shrunk_beside_a_large_slot()
     cluster.run(15)
-    refiller = Refilling(cluster).refiller
-    refiller.step(cluster.catalog, cluster.snapshot(), KnownCommitments(expired=True, failure=failure))
-    assert bool(refiller.requests.paused) == pauses
+    loop = Refilling(cluster).loop
+    loop.step(cluster.catalog, cluster.snapshot(), KnownCommitments(expired=True, failure=failure))
+    assert bool(loop.requests.paused) == pauses
 
 
 def test_no_pause_delays_a_refill_that_waits_for_its_slot_to_settle():
@@ -476,8 +477,8 @@ def test_no_pause_delays_a_refill_that_waits_for_its_slot_to_settle():
     refill = Refilling(cluster, settling_time=timedelta(seconds=30))
     for _ in range(8):
         cluster.run(5, refill)
-        assert not refill.refiller.requests.paused
-    assert refill.refiller.mover.announcer.counts["started"] == 1
+        assert not refill.loop.requests.paused
+    assert refill.loop.record.announcer.counts["started"] == 1
 
 
 def test_no_cap_is_closed_for_a_node_that_karpenter_would_leave():
@@ -550,11 +551,11 @@ def test_a_slot_that_our_own_claim_hid_is_filled_as_soon_as_that_is_released():
     claimed = replace(snapshot, offerings=(replace(pool, claimed=1, available=0),), claims=(ours,))
     syncing(cluster)
     cluster.run(10)
-    settings = RefillSettings(cluster=cluster.name, settling_time=timedelta(0))
-    refiller = Refiller(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
-    refiller.step(cluster.catalog, claimed)
+    settings = MoveSettings(cluster=cluster.name, settling_time=timedelta(0))
+    loop = MoveLoop(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
+    loop.step(cluster.catalog, claimed)
     assert events(cluster) == []
-    refiller.step(cluster.catalog, snapshot)
+    loop.step(cluster.catalog, snapshot)
     assert events(cluster) == ["RefillStarted"]
 
 
@@ -562,9 +563,9 @@ def test_refill_undoes_an_apply_once_that_has_lost_its_lease():
     cluster = paid_gpus(gpu_node("old"))
     refill = Refilling(cluster)
     Lease(cluster.api, MOVES, cluster.stopwatch).contend()
-    marks.change(cluster.api, "Node", "old", marks.draining)
+    marks.change(cluster.api, "Node", "old", marks.closed)
     cluster.run(5, refill)
-    assert refill.refiller.outlook.notes == ["refill waits: consolidate --apply is running"]
+    assert refill.loop.outlook.notes == ["refill waits: consolidate --apply is running"]
     assert marks.is_marked(cluster.api.get("Node", "old"))
     cluster.run(240, refill)
     assert (fleet(cluster), cluster.bill()) == ({G5: 1}, 0)

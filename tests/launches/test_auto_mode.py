@@ -149,7 +149,7 @@ def test_refill_counts_the_fee(slot, saving):
     cluster.reserve(slot, A, 1)
     refill = Refilling(cluster)
     refill()
-    assert refill.refiller.outlook.hourly_saving == pytest.approx(saving)
+    assert refill.loop.outlook.hourly_saving == pytest.approx(saving)
     cluster.run(90, refill)
     assert fleet(cluster) == {slot if saving else "c6a.xlarge": 1}
 

@@ -69,7 +69,7 @@ def test_refill_waits_for_a_nodepool_that_is_not_ready_and_sync_keeps_it_open():
         refill()
         assert marked(cluster) == moving
         assert [each["spec"] for each in cluster.api.list("NodePool")] == before
-    assert refill.refiller.outlook.hourly_saving == G4DN
+    assert refill.loop.outlook.hourly_saving == G4DN
 
 
 # What a node class's settings rule out

@@ -9,7 +9,7 @@ from harness.world import G5, A
 from tests.released import released_tree
 from tests.system.live_api import holds
 from zonal_ri.karpenter.generated import CAPPED_AT
-from zonal_ri.karpenter.refill.history import HISTORY
+from zonal_ri.karpenter.moves.history import HISTORY
 from zonal_ri.kube.lease import MOVES, NAMESPACE
 from zonal_ri.kube.ours import POOL
 from zonal_ri.kube.ours import REFILL as MARK

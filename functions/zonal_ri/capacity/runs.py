@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from zonal_ri.accounting.offerings import Offering
+from zonal_ri.capacity.rooms import instances_of
 
 
 class OwnLaunches:
@@ -10,9 +11,8 @@ class OwnLaunches:
 
     def __init__(self, *, count_is_live: bool) -> None:
         self._count_is_live = count_is_live
-        self._outsiders: dict[
-            str, int
-        ] = {}  # by pool id: instances that were not its nodes at the first look
+        # By pool id, the instances that were not its nodes at the first look.
+        self._outsiders: dict[str, int] = {}
 
     def caught_up(self, pool: Offering, nodes: int) -> Offering:
         """`nodes` is how many of the cluster's are in the pool now."""
@@ -20,6 +20,15 @@ class OwnLaunches:
         if self._count_is_live:
             used = max(used, pool.used)
         return replace(pool, used=used, available=min(pool.available, max(0, pool.reserved - used)))
+
+
+def without_the_departed(pool: Offering, cluster: str | None, nodes: int) -> Offering:
+    """The ledger counts a node for a while after it has gone. Its neighbours would look paid for meanwhile.
+
+    `nodes` is how many of the cluster's Karpenter nodes are in the pool now.
+    """
+    departed = max(0, instances_of(cluster, pool).total() - nodes)
+    return replace(pool, used=pool.used - departed, claimed=pool.claimed + departed)
 
 
 def within_reach(pool: Offering, most: int) -> Offering:

@@ -24,9 +24,10 @@ from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import KINDS
 from zonal_ri.inputs.documents.home import node_instance_ids
 from zonal_ri.inputs.interface import Inputs
-from zonal_ri.karpenter.apply.run import Outcome, Run
-from zonal_ri.karpenter.apply.session import Session, holding
-from zonal_ri.karpenter.apply.view import Viewer
+from zonal_ri.karpenter.moves.record import Record, holding
+from zonal_ri.karpenter.moves.steering.session import Session
+from zonal_ri.karpenter.moves.turn import Outcome, Turn
+from zonal_ri.karpenter.moves.view import Viewer
 from zonal_ri.kube.lease import MOVES, Lease
 from zonal_ri.kube.state import ClusterState
 
@@ -74,14 +75,16 @@ def apply_plan(
     session = Session(
         state=state,
         clock=lambda: datetime.now(UTC),
-        sleep=time.sleep,
         progress=note,
         timeout=timeout,
         may_write=lambda: lease.held,
     )
-    viewer = Viewer(session, inputs.catalog(), pools, inputs.exports, read_commitments)
+    record = Record(kube, lease, session.clock)
+    viewer = Viewer(state, session.clock, inputs.catalog(), pools, inputs.exports, read_commitments)
     with _ending_as_on_ctrl_c(), _watching(state), holding(lease, time.sleep, note):
-        plan, outcome = Run(session, viewer, settings, approve).run()
+        plan, outcome = Turn(session, record, viewer, settings, approve=approve, sleep=time.sleep).run()
+    if record.announcer.failure:
+        warn([record.announcer.failure])
 
     if output is Format.JSON:
         print_json(asdict(plan) | {"applied": outcome})

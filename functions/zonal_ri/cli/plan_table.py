@@ -54,14 +54,17 @@ def _print_move(number: int, move: Move) -> None:
     say(f"Move {number} saves {per_hour_and_month(move.hourly_saving)}")
     if (if_full := move.hourly_saving_if_compute_plans_are_full) not in (None, move.hourly_saving):
         say(f"  or      {_dollars(if_full)}, if other usage takes all of the Compute plans")
-    say(f"  remove  {', '.join(move.remove)}")
+    say(f"  remove  {', '.join(move.deleted)}")
     for new in move.launch:
-        say(
-            f"  launch  {new.name}: {new.instance_type}, {new.zone}, "
-            f"{new.capacity_type}, NodePool {new.nodepool}, {_price(new)}"
-        )
-    if move.pods:
-        arrivals = Counter(move.pods.values())
+        if new.reuses:
+            say(f"  reuse   {new.reuses} as {new.name}, once the pods that leave it have gone")
+        else:
+            say(
+                f"  launch  {new.name}: {new.instance_type}, {new.zone}, "
+                f"{new.capacity_type}, NodePool {new.nodepool}, {_price(new)}"
+            )
+    if move.evicted:
+        arrivals = Counter(move.pods[key] for key in move.evicted)
         say("  evict   " + ", ".join(f"{pods} to {node}" for node, pods in arrivals.items()))
     for over in move.overruns:
         say(f"  budget  needs {over.needs} nodes at once; NodePool {over.nodepool} allows {over.allows}")

@@ -37,9 +37,10 @@ from zonal_ri.inputs.from_files import OfflineInputs
 from zonal_ri.inputs.interface import Inputs
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.karpenter.commitments import KnownCommitments
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.karpenter.notes import summarized
-from zonal_ri.karpenter.refill import Mode, Refiller, RefillSettings
-from zonal_ri.karpenter.sync import Refill, Report, Syncer
+from zonal_ri.karpenter.sync import Report, Syncer
 from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.catalog import LatestCatalog
 from zonal_ri.service.commitments import LatestCommitments
@@ -58,16 +59,20 @@ def sync(
     refill: Annotated[
         bool, typer.Option("--refill", help="Move pods from paid nodes into idle slots. This evicts them.")
     ] = False,
+    consolidate: Annotated[
+        bool,
+        typer.Option("--consolidate", help="Make any move that pays, refills included. This evicts pods."),
+    ] = False,
     refill_after: Annotated[
         str, typer.Option(metavar="DURATION", help="How long a slot is idle before it is refilled.")
     ] = "1m",
     min_saving: Annotated[
-        float, typer.Option(metavar="USD", help="The least that a refill must save an hour.")
-    ] = RefillSettings.min_saving,
+        float, typer.Option(metavar="USD", help="The least that a move must save an hour.")
+    ] = MoveSettings.min_saving,
     max_moves: Annotated[
-        int, typer.Option(metavar="N", help="The most refills to start in an hour.")
-    ] = RefillSettings.max_moves_an_hour,
-    move_spot: Annotated[bool, typer.Option(help="Whether a refill may empty a Spot node.")] = True,
+        int, typer.Option(metavar="N", help="The most moves to start in an hour.")
+    ] = MoveSettings.max_moves_an_hour,
+    move_spot: Annotated[bool, typer.Option(help="Whether a move may empty a Spot node.")] = True,
     min_fill: MinFill = 0,
     verbose: Verbose = False,
     wait: Wait = "30s",
@@ -92,10 +97,12 @@ def sync(
         raise InputError(
             "RIs in files never change, so a loop would keep old caps: use the ledger, or --once"
         )
+    refill = refill or consolidate
     if refill and once and not dry_run:
-        raise InputError("a refill must be followed until it ends: leave out --once, or add --dry-run")
-    refill_settings = RefillSettings(
+        raise InputError("a move must be followed until it ends: leave out --once, or add --dry-run")
+    move_settings = MoveSettings(
         mode=_refill_mode(refill, dry_run),
+        consolidates=consolidate,
         cluster=cluster,
         settling_time=read_duration("--refill-after", refill_after),
         min_saving=min_saving,
@@ -114,7 +121,7 @@ def sync(
         known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster, inputs.clock())
         report = syncer.sync(cluster, catalog, inputs.snapshot, overlays=overlays, known=known)
         if refill and not report.errors:
-            _add_refills(report, Refiller(state, _now, refill_settings), catalog, inputs.snapshot(), known)
+            _add_refills(report, MoveLoop(state, _now, move_settings), catalog, inputs.snapshot(), known)
         if known.failure:
             report.errors.append(known.failure)
         if not verbose:
@@ -133,7 +140,7 @@ def sync(
             overlays=overlays,
             wait=duration,
             dry_run=dry_run,
-            refill=refill_settings,
+            moves=move_settings,
             verbose=verbose,
         )
 
@@ -151,7 +158,7 @@ def sync(
         with serving(metrics, controller.health, host, port):
             controller.run(stop)
 
-    run_until_stopped(work)
+    run_until_stopped(work, has_marks_to_undo=consolidate and not dry_run)
 
 
 def _in_the_cluster(inputs: Inputs, kube: "Kube") -> Inputs:
@@ -166,15 +173,14 @@ def _refill_mode(refill: bool, dry_run: bool) -> Mode:
 
 
 def _add_refills(
-    report: Report, refiller: Refiller, catalog: Catalog, snapshot: Snapshot, known: KnownCommitments
+    report: Report, loop: MoveLoop, catalog: Catalog, snapshot: Snapshot, known: KnownCommitments
 ) -> None:
     if report.changes:
-        report.notes.append("refills are worked out on the NodePools as they are, before the changes shown")
-    refiller.step(catalog, snapshot, known)
-    report.notes += refiller.outlook.notes
-    report.hourly_saving_waiting = refiller.outlook.hourly_saving_waiting
-    for move in refiller.outlook.possible:
-        report.refills.append(Refill(move.node, dict(move.slots), move.evictions, move.hourly_saving))
+        report.notes.append("moves are worked out on the NodePools as they are, before the changes shown")
+    loop.step(catalog, snapshot, known)
+    report.notes += loop.outlook.notes
+    report.hourly_saving_waiting = loop.outlook.hourly_saving_waiting
+    report.refills = loop.outlook.possible
 
 
 def _now() -> datetime:

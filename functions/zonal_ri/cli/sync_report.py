@@ -12,7 +12,7 @@ from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import ZonalRiError
-from zonal_ri.karpenter.refill.events import describe
+from zonal_ri.karpenter.moves.events import in_words
 from zonal_ri.karpenter.sync import Report
 from zonal_ri.kube.lease import SYNC, Lease
 
@@ -51,7 +51,7 @@ def finish(kube: "Kube", report: Report, dry_run: bool, output: Format) -> None:
         else:
             say("Nothing was changed.")
         for move in report.refills:
-            say(f"Would refill node {move.node}: {describe(move.slots, move.evictions, move.hourly_saving)}.")
+            say(f"Would {in_words(move)}.")
         for remnant in report.remaining:
             say(
                 f"NodePool {remnant.name} remains, with {remnant.node_claims} NodeClaims. "

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from zonal_ri.accounting.times import iso, parse_duration
-from zonal_ri.consolidation.eviction import Harm, objection_to_evicting
+from zonal_ri.consolidation.eviction import Harm, objection_to_evicting, runs_to_completion
 from zonal_ri.kube.cluster import Cluster, PodSelector
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HOSTNAME, is_custom
 from zonal_ri.kube.nodes import DISRUPTED, Node
@@ -26,12 +26,21 @@ class Blockers:
 
 
 def find_blockers(
-    cluster: Cluster, now: datetime, *, unattended: bool, for_karpenter: bool = False
+    cluster: Cluster,
+    now: datetime,
+    *,
+    unattended: bool,
+    for_karpenter: bool = False,
+    once_work_ends: bool = False,
 ) -> Blockers:
-    """`for_karpenter` leaves out the objections to an eviction that Karpenter does not share."""
+    """`for_karpenter` leaves out the objections to an eviction that Karpenter does not share.
+
+    `once_work_ends` leaves out the pods that will end by themselves.
+    """
     pinned: dict[str, str] = {}
     for pod, reason in _reasons_to_pin(cluster, now, unattended, for_karpenter):
-        pinned.setdefault(pod.key, reason)
+        if not (once_work_ends and runs_to_completion(pod)):
+            pinned.setdefault(pod.key, reason)
 
     nodes = {}
     for node in cluster.nodes.values():

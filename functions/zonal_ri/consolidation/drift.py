@@ -72,7 +72,6 @@ class DriftModel:
         self._problem = replace(
             self._problem, doubts=(), limits=_with_launches_under_way(self._problem.limits, cluster)
         )
-        self._leaving = [number for number, node in enumerate(self._problem.hosts.nodes) if node.leaving]
         self._simulation = Simulation(self._problem)
         # Every call of `refills` starts from the cluster as it is.
         self._first_look = cache(partial(self._replacement, Fleet(self._problem), self._problem.bill))
@@ -151,7 +150,7 @@ class DriftModel:
 
     def _replacement(self, fleet: Fleet, bill: Bill, node: int) -> Replacement | None:
         step = self._simulate(fleet, node)
-        if step is None or (saving := self._sure_saving(fleet, step)) <= 0:
+        if step is None or (saving := fleet.saving_of(step) or 0) <= 0:
             return None
         return Replacement(
             node=self._problem.hosts.nodes[node].name,
@@ -161,15 +160,6 @@ class DriftModel:
             evictions=fleet.loads[node].total(),
             step=step,
         )
-
-    def _sure_saving(self, fleet: Fleet, step: Step) -> int:
-        """Once the nodes that are leaving have gone, a commitment may pay for this one."""
-        saving = fleet.saving_of(step) or 0
-        if not self._leaving:
-            return saving
-        settled = fleet.tally_after(self._leaving, [])
-        moved = fleet.tally_after(self._leaving + step.remove, step.launched_hosts)
-        return min(saving, self._problem.tariff.saving(settled, moved))
 
     def _slots_filled(self, bill: Bill, launched: list[int]) -> Counter[str]:
         hosts = self._problem.hosts

@@ -89,7 +89,7 @@ def objection_to_evicting(pod: Pod, now: datetime) -> Objection | None:
 
 def objection_to_restarting(pod: Pod) -> Objection | None:
     """The part of the rule that a plan may name as a risk."""
-    if _runs_to_completion(pod):
+    if runs_to_completion(pod):
         return Objection(Harm.LOSES_WORK, "it runs to completion, and would lose its work")
     if sign := _sign_of_a_group(pod):
         return Objection(Harm.RESTARTS_GROUP, f"it is one of a group that would lose its work ({sign})")
@@ -118,7 +118,7 @@ def _recreates(owner: Owner) -> bool:
     return owner.kind in _WORKLOAD_KINDS or (owner.controller and owner.kind not in _DATA_KINDS)
 
 
-def _runs_to_completion(pod: Pod) -> bool:
+def runs_to_completion(pod: Pod) -> bool:
     """A job's workers can have `restartPolicy: Always`, as an MPIJob's do, so its kind counts too."""
     if pod.spec.restart_policy != "Always":
         return True

@@ -46,6 +46,12 @@ class Launch:
     labels: dict[str, str]  # the values chosen for custom labels that the NodePool leaves open
     pool_id: str | None = None  # the RI pool whose free slot it fills
     hourly_cost: float | None = None  # what it adds to the bill: 0 in a slot that is not lent
+    # In a plan that is carried out: one of the move's old nodes, which is emptied and stands in for this one.
+    reuses: str | None = None
+
+    @property
+    def offering(self) -> tuple[str, str, str]:
+        return self.instance_type, self.zone, self.capacity_type
 
 
 @dataclass(frozen=True)
@@ -79,6 +85,20 @@ class Move:
     risks: tuple[Risk, ...] = ()
     # What it saves if usage that we cannot see takes all of the Compute plans. None unless that may be so.
     hourly_saving_if_compute_plans_are_full: float | None = None
+    staying: tuple[str, ...] = ()  # those of `pods` whose new node is the one that they are on, reused
+
+    @property
+    def evicted(self) -> list[str]:
+        return [key for key in self.pods if key not in self.staying]
+
+    @property
+    def reused(self) -> str | None:
+        """A move reuses one node at most."""
+        return next((new.reuses for new in self.launch if new.reuses), None)
+
+    @property
+    def deleted(self) -> tuple[str, ...]:
+        return tuple(name for name in self.remove if name != self.reused)
 
 
 @dataclass(frozen=True)

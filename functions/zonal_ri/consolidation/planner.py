@@ -64,10 +64,10 @@ def make_plan(
     now: datetime,
     stopwatch: Callable[[], float] = time.monotonic,
     *,
-    within_budgets: bool = False,
+    carried_out: bool = False,
     staying: Mapping[str, str] | None = None,
 ) -> Plan:
-    """With `within_budgets`, a move that exceeds a NodePool's disruption budget is not made at all.
+    """With `carried_out`, every move keeps within the disruption budgets, and can launch before it drains.
 
     `staying` has the caller's own reasons for which nodes stay, by name.
     """
@@ -75,7 +75,8 @@ def make_plan(
     launches.warn(*supply.warnings, *supply.damage_warnings)
     staying = {**busy_nodes(cluster, now), **(staying or {})}
     problem = build_problem(cluster, launches, supply, settings, now, staying=staying)
-    search = Search(problem, stopwatch, within_budgets=within_budgets)
+    problem = replace(problem, carried_out=carried_out)
+    search = Search(problem, stopwatch)
     search.run()
     moves = MoveBuilder(problem).plan(search.best.steps)
 
@@ -87,14 +88,14 @@ def make_plan(
     before = problem.bill
     after = bill_after(problem, search.best.steps)
     launches.warn(*_warnings(problem, search))
-    moved = set[str]().union(*(move.pods for move in moves))
+    moved = set[str]().union(*(move.evicted for move in moves))
     return Plan(
         hourly_cost_before=_rounded_total(before),
         hourly_cost_after=_rounded_total(after),
         lower_bound=_checked_bound(search.bound / MICROS, after),
         hourly_saving=_rounded(before.priced_total - after.priced_total),
-        moves=tuple(with_risks(cluster, launches, _with_charges(problem, launches, moves))),
-        evictions=sum(len(move.pods) for move in moves),
+        moves=tuple(with_risks(cluster, launches, with_charges(problem, launches, moves))),
+        evictions=sum(len(move.evicted) for move in moves),
         pods_moved=len(moved),
         use_before=use_before,
         use_after=checker.use(),
@@ -104,18 +105,16 @@ def make_plan(
         hourly_saving_if_compute_plans_are_full=_saving_if_plans_are_full(before, after),
         held_back=tuple(_held_back(problem, supply, after)),
         not_seen=supply.commitments.not_seen,
-        hourly_saving_waiting=_saving_given_up(problem, after, stopwatch, within_budgets=within_budgets),
+        hourly_saving_waiting=_saving_given_up(problem, after, stopwatch),
     )
 
 
-def _saving_given_up(
-    problem: Problem, after: Bill, stopwatch: Callable[[], float], *, within_budgets: bool
-) -> float:
+def _saving_given_up(problem: Problem, after: Bill, stopwatch: Callable[[], float]) -> float:
     """How much more the plan would save if the commitments that were not read turned out not to matter."""
     if not problem.doubts:
         return 0.0
     trusting = replace(problem, doubts=())
-    search = Search(trusting, stopwatch, within_budgets=within_budgets)
+    search = Search(trusting, stopwatch)
     search.run()
     return _rounded(max(0, after.priced_total - bill_after(trusting, search.best.steps).priced_total))
 
@@ -127,7 +126,7 @@ def _held_back(problem: Problem, supply: Supply, after: Bill) -> Iterator[Omissi
             yield Omission(pool.pool_id, reason)
 
 
-def _with_charges(problem: Problem, launches: LaunchModel, moves: Iterable[Move]) -> Iterator[Move]:
+def with_charges(problem: Problem, launches: LaunchModel, moves: Iterable[Move]) -> Iterator[Move]:
     """Gives each launch its pool and cost, as billed once its move is done and the old nodes are gone."""
     cluster = problem.cluster
     bill = problem.bill

@@ -35,7 +35,7 @@ def with_risks(cluster: Cluster, launches: LaunchModel, moves: Iterable[Move]) -
     for move in moves:
         for new in move.launch:
             positions.node_labels[new.name] = _labels_of(launches, new)
-        evicted = [pods[key] for key in move.pods]
+        evicted = [pods[key] for key in move.evicted]
         risks = (*_restarts(evicted), *positions.move(move.pods), *_slow_drains(evicted, budgets))
         yield replace(move, risks=risks)
 

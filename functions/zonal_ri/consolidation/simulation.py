@@ -30,7 +30,9 @@ class Simulation:
         self._problem = problem
         hosts = problem.hosts
         # The pods of a node that is draining will need some of the free room, and we cannot tell which.
-        self._free_room_is_known = not any(node.leaving for node in hosts.nodes)
+        self._free_room_is_known = not problem.going
+        # Karpenter takes our PreferNoSchedule taint for a rule.
+        self._kept_clear = [number for number, node in enumerate(hosts.nodes) if node.kept_clear]
         by_nodepool: dict[str | None, list[int]] = {}
         for host in hosts.launchable.tolist():  # these come heaviest NodePool first
             by_nodepool.setdefault(hosts.nodepools[host], []).append(host)
@@ -44,7 +46,7 @@ class Simulation:
         step = Step(nodes)
         room = fleet.room.copy()
         open_nodes = fleet.running & self._free_room_is_known
-        open_nodes[nodes] = False
+        open_nodes[nodes + self._kept_clear] = False
         headroom = fleet.headroom_after(nodes, [])
         planned: list[PlannedNode] = []
 

@@ -14,6 +14,7 @@ from zonal_ri.karpenter.call_off import Referee
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.drift_marks import unmark
 from zonal_ri.karpenter.generated import CAPPED_AT, Manifest
+from zonal_ri.karpenter.moves.outlook import Proposal
 from zonal_ri.karpenter.protection import SHARED_BUDGETS, USERS_BUDGET
 from zonal_ri.karpenter.render import Renderer, Wanted, retire_the_rest
 from zonal_ri.karpenter.survey import NO_REQUESTS, Facts, Requests, Survey, Surveyor
@@ -44,19 +45,11 @@ class Remnant:
     node_claims: int
 
 
-@dataclass(frozen=True)
-class Refill:
-    node: str
-    slots: dict[str, int]  # by pool id
-    evictions: int
-    hourly_saving: float
-
-
 @dataclass
 class Report:
     changes: list[Change] = field(default_factory=list)
     remaining: list[Remnant] = field(default_factory=list)  # retired, and not deleted yet
-    refills: list[Refill] = field(default_factory=list)  # that a dry run would make
+    refills: list[Proposal] = field(default_factory=list)  # that a dry run would make
     hourly_saving_waiting: float = 0.0  # of those that it would not, until more commitments are read
     not_seen: tuple[NotSeen, ...] = ()
     conflicts: list[str] = field(default_factory=list)  # the names of NodePools that we may not write

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from http import HTTPStatus
-from threading import Event, Thread
+from threading import Event, RLock, Thread
 from typing import TYPE_CHECKING, Any
 
 from zonal_ri.errors import KubernetesError, ZonalRiError
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 NAMESPACE = "kube-system"
 
 SYNC = "zonal-ri-sync"  # whoever holds it is the one that writes the NodePools
-MOVES = "zonal-ri-moves"  # held while nodes are being moved, by a refill or by `consolidate --apply`
+MOVES = "zonal-ri-moves"  # held while nodes are being moved, by `sync` or by `consolidate --apply`
 
 _RENEW_SECONDS = 2
 _ACT_SECONDS = 10
@@ -48,10 +48,16 @@ class Lease:
         self._seen_since = 0.0
         self._act_until = float("-inf")
         self._unsent: dict[str, str] = {}  # annotations for the next renewal
+        self._writing = RLock()  # a renewal in the background must not overtake an annotation
 
     @property
     def held(self) -> bool:
         return self._stopwatch() < self._act_until
+
+    @property
+    def is_free(self) -> bool:
+        """As last seen."""
+        return self.holder is None or self._stopwatch() - self._seen_since >= _DURATION_SECONDS
 
     @contextmanager
     def contending(self, stop: Event | None = None) -> Iterator[None]:
@@ -76,12 +82,13 @@ class Lease:
         """Take the Lease if it is free, or renew it if it is ours."""
         began = self._stopwatch()
         try:
-            if not self.held:  # the holder has the latest version already
-                self.look()
-            if self.holder in (None, self.identity) or self._expired():
-                annotations, self._unsent = self._unsent, {}
-                self._write(annotations)
-                self._act_until = began + _ACT_SECONDS
+            with self._writing:
+                if not self.held:  # the holder has the latest version already
+                    self.look()
+                if self.holder == self.identity or self.is_free:
+                    annotations, self._unsent = self._unsent, {}
+                    self._write(annotations)
+                    self._act_until = began + _ACT_SECONDS
             self.forbidden = False
             self.error = None
         except ZonalRiError as error:
@@ -102,7 +109,8 @@ class Lease:
 
     def annotate(self, key: str, value: str) -> None:
         """For the holder. It is refused if anyone else has written the Lease since we did."""
-        self._write({key: value})
+        with self._writing:
+            self._write({key: value})
 
     def annotate_at_renewal(self, annotations: dict[str, str]) -> None:
         """With no write of its own. They are lost if that renewal fails, or a later call comes first."""
@@ -127,9 +135,6 @@ class Lease:
             self._seen_since = self._stopwatch()
         self._seen = lease
         self.holder = (lease and lease["spec"].get("holderIdentity")) or None
-
-    def _expired(self) -> bool:
-        return self._stopwatch() - self._seen_since >= _DURATION_SECONDS
 
     def _record(self, holder: str | None) -> dict[str, Any]:
         """An update creates a Lease that does not exist, and so RBAC can limit us to this one name."""

@@ -5,7 +5,7 @@ from pydantic import Field
 from zonal_ri.accounting.platforms import LINUX, WINDOWS
 from zonal_ri.accounting.pools import ON_DEMAND, SPOT
 from zonal_ri.kube import labels
-from zonal_ri.kube.ours import APPLY_PREFIX
+from zonal_ri.kube.ours import APPLY_PREFIX, KEEP_CLEAR
 from zonal_ri.kube.schema import Condition, Empty, Labelled, Model, Quantities, Taint
 
 DISRUPTED = Taint(key="karpenter.sh/disrupted", effect="NoSchedule")
@@ -74,6 +74,11 @@ class Node(Labelled):
     def marked_by_apply(self) -> bool:
         keys = [*self.metadata.annotations, *(taint.key for taint in self.spec.taints)]
         return any(key.startswith(APPLY_PREFIX) for key in keys)
+
+    @property
+    def kept_clear(self) -> str | None:
+        """Why we steer new pods away from it, if we do."""
+        return next((taint.value for taint in self.spec.taints if taint.key == KEEP_CLEAR), None)
 
     @property
     def ready(self) -> bool:

@@ -14,7 +14,9 @@ POOL = "zonal-ri/pool"
 
 # The marks of a move that is under way.
 REFILL = "zonal-ri/refill"  # holds the NodeClaim's true hash
-APPLY_PREFIX = "zonal-ri/apply"  # of every key that `consolidate --apply` writes
+APPLY_PREFIX = "zonal-ri/apply"  # of every key that a steered move writes
+
+KEEP_CLEAR = "zonal-ri/keep-clear"  # a PreferNoSchedule taint, whose value says why
 
 
 def is_ours(candidate: Object) -> bool:

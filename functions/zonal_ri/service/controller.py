@@ -17,8 +17,8 @@ from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.heartbeat import beat
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.karpenter.notes import summarized
-from zonal_ri.karpenter.refill import Mode, RefillSettings
 from zonal_ri.karpenter.sync import Change, Report, Syncer
 from zonal_ri.kube.lease import NAMESPACE, SYNC, Lease
 from zonal_ri.kube.state import ClusterState
@@ -26,7 +26,7 @@ from zonal_ri.ledger.client import Ledger
 from zonal_ri.service.health import Health
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
-from zonal_ri.service.refill import RefillLoop
+from zonal_ri.service.moves import MoveThread
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 _PASS_SECONDS = 2
 _FRESH_SECONDS = 15
 _REMEDY = "The chart and infra/kubernetes grant it"
-_REFILL_OFF = RefillSettings(mode=Mode.OFF)
+_NO_MOVES = MoveSettings(mode=Mode.OFF)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class Options:
     overlays: bool
     wait: timedelta
     dry_run: bool
-    refill: RefillSettings = _REFILL_OFF
+    moves: MoveSettings = _NO_MOVES
     verbose: bool = False
 
 
@@ -82,9 +82,9 @@ class Controller:
         self._last_success = 0.0
         self._called_off = 0
         self._last_count = (float("-inf"), UNREAD)  # with when it was read
-        self._refill = RefillLoop(
+        self._moves = MoveThread(
             self._state,
-            options.refill,
+            options.moves,
             catalog=catalog,
             snapshot=self._fresh_count,
             commitments=commitments,
@@ -95,16 +95,16 @@ class Controller:
     def run(self, stop: Event) -> None:
         self._stop = stop
         self._state.watch(stop)
-        self._refill.start(stop)
+        self._moves.start(stop)
         # A dry run writes nothing, so it must not take the lead from a replica that does.
         with nullcontext() if self._options.dry_run else self._lease.contending(stop):
             while not stop.is_set():
                 began = time.monotonic()
                 self._one_pass()
-                if self._refill.died and not stop.is_set():
+                if self._moves.died and not stop.is_set():
                     raise ZonalRiError("refill has stopped, for the reason above")
                 stop.wait(began + _PASS_SECONDS - time.monotonic())
-        self._refill.join()
+        self._moves.join()
         log("stopped")
 
     def collect(self) -> Iterator[Metric]:
@@ -151,7 +151,7 @@ class Controller:
         yield CounterMetricFamily(
             "zonal_ri_sync_launches_called_off", "Launches that found their slot taken.", self._called_off
         )
-        yield from self._refill.collect()
+        yield from self._moves.collect()
 
     @property
     def _leading(self) -> bool:
@@ -189,7 +189,7 @@ class Controller:
                     self._read_ledger,
                     overlays=options.overlays,
                     known=known,
-                    requests=self._refill.requests,
+                    requests=self._moves.requests,
                 )
                 if self._lease.held and not self._stop.is_set():  # or the pass may have skipped writes
                     beat(self._lease, report.not_set)
@@ -204,8 +204,8 @@ class Controller:
             report.errors.append(
                 f"the commitments were not read, so moves that they could make dearer wait: {known.failure}"
             )
-        if self._refill.error:
-            report.errors.append(f"refill: {self._refill.error}")
+        if self._moves.error:
+            report.errors.append(f"refill: {self._moves.error}")
         self._report = report
         self._called_off += sum(change.calls_off_a_launch for change in report.changes)
         if leading and self._leading and not report.errors:

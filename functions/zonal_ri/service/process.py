@@ -7,6 +7,7 @@ from threading import Event, Thread
 
 # How long the work has to tidy up. It may be stuck in a slow request, and a stop must not wait for that.
 _GRACE_SECONDS = 1.0
+_UNDO_SECONDS = 20.0  # Kubernetes allows a pod 30 by default
 
 
 @contextmanager
@@ -23,7 +24,7 @@ def stop_signal() -> Iterator[Event]:
             signal.signal(number, handler)
 
 
-def run_until_stopped(work: Callable[[Event], None]) -> None:
+def run_until_stopped(work: Callable[[Event], None], *, has_marks_to_undo: bool = False) -> None:
     """Run `work` until it returns, raises, or a signal sets the event that it is given."""
     failures: list[BaseException] = []
 
@@ -40,6 +41,6 @@ def run_until_stopped(work: Callable[[Event], None]) -> None:
         worker = Thread(target=run, name="service", daemon=True)
         worker.start()
         stop.wait()
-        worker.join(_GRACE_SECONDS)
+        worker.join(_UNDO_SECONDS if has_marks_to_undo else _GRACE_SECONDS)
     if failures:
         raise failures[0]

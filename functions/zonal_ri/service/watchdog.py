@@ -3,6 +3,8 @@
     heartbeats ──► none for `patience` ──► held, and lowered as nodes go ──► a heartbeat: sync reopens them
     SIGTERM    ──► a short last watch, in which less silence is enough: sync may be being uninstalled too
 
+It also takes off the taints and holds of sync's moves, which would otherwise stay for good.
+
 It needs no AWS, and parses no object as sync does, so that whatever stopped sync does not stop it.
 """
 
@@ -10,17 +12,19 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from http import HTTPStatus
 from threading import Event
 from typing import TYPE_CHECKING
 
-from zonal_ri.errors import ZonalRiError
+from zonal_ri.errors import KubernetesError, ZonalRiError
 from zonal_ri.karpenter.drift_marks import unmark
 from zonal_ri.karpenter.generated import CAPPED_AT, Manifest, vcpus_by_name
 from zonal_ri.karpenter.heartbeat import last_heartbeat
+from zonal_ri.karpenter.moves.steering import marks
 from zonal_ri.karpenter.protection import SHARED_BUDGETS, hold, without_shared_budgets
 from zonal_ri.kube import quantities
 from zonal_ri.kube.labels import NODEPOOL
-from zonal_ri.kube.lease import SYNC, Lease
+from zonal_ri.kube.lease import MOVES, SYNC, Lease
 from zonal_ri.kube.ours import GENERATED, ORIGINAL, REFILL
 from zonal_ri.kube.quantities import CPU, ONE
 from zonal_ri.service.log import StateLog, log
@@ -43,6 +47,8 @@ class Watchdog:
         self._patience = patience
         self._stopwatch = stopwatch
         self._lease = Lease(kube, SYNC, stopwatch)
+        self._moves_lease = Lease(kube, MOVES, stopwatch)
+        self._marks_are_off = False
         self._heartbeat_id: str | None = None
         self._heard_at = stopwatch()
         # For each NodePool that sync is failing to write: the last heartbeat before that began.
@@ -73,7 +79,9 @@ class Watchdog:
                 self._lines.append(
                     f"sync has given no heartbeat for {self._patience:g} s, so the caps are held"
                 )
-                self._hold()
+                with self._noting_errors():
+                    self._hold()
+                self._take_marks_off()
             elif failing := {name for name, since in self._not_set_since.items() if since <= too_old}:
                 self._lines += [
                     f"sync keeps failing to write {name}, so it is held" for name in sorted(failing)
@@ -91,7 +99,31 @@ class Watchdog:
             since = self._not_set_since
             self._not_set_since = {name: since.get(name, self._heard_at) for name in heartbeat.not_set}
             self._heard_at = self._stopwatch()
+            self._marks_are_off = False
         self._heartbeat_id = heartbeat.id
+
+    def _take_marks_off(self) -> None:
+        """Karpenter then removes any spare node, since it is empty."""
+        if self._marks_are_off:
+            return
+        try:
+            found = [
+                (kind, each["metadata"]["name"], marks.is_marked(each))
+                for kind in ("NodeClaim", "Node")
+                for each in self._staying(kind)
+                if marks.is_marked(each) or marks.is_kept_clear(each)
+            ]
+        except KubernetesError as error:
+            if error.status != HTTPStatus.FORBIDDEN:
+                raise
+            found = []  # the right comes with --consolidate, without which sync leaves no such mark
+        if any(of_a_move for _, _, of_a_move in found):
+            self._moves_lease.look()  # `consolidate --apply` runs without sync
+        for kind, name, of_a_move in found:
+            if self._moves_lease.is_free or not of_a_move:
+                marks.change(self._kube, kind, name, marks.unmarked if of_a_move else marks.kept_clear(None))
+                log(f"took our marks off {kind} {name}")
+        self._marks_are_off = not found
 
     def _hold(self, only: set[str] | None = None) -> None:
         """NodePools are read first. If sync returns and writes one meanwhile, our write is refused."""
@@ -103,7 +135,7 @@ class Watchdog:
         if not nodepools:
             return
         in_use = Counter[str]()
-        for claim in self._staying_claims():
+        for claim in self._staying("NodeClaim"):
             metadata = claim["metadata"]
             # Before the caps: once its slot is closed, Karpenter would replace the node with a paid one.
             if only is None and REFILL in metadata.get("annotations", {}):
@@ -115,10 +147,10 @@ class Watchdog:
             with self._noting_errors():
                 self._hold_one(nodepool, in_use[name])
 
-    def _staying_claims(self) -> Iterator[Manifest]:
+    def _staying(self, kind: str) -> Iterator[Manifest]:
         """A page at a time, so that memory does not grow with the cluster."""
-        for page in self._kube.pages("NodeClaim"):
-            yield from (claim for claim in page.items if "deletionTimestamp" not in claim["metadata"])
+        for page in self._kube.pages(kind):
+            yield from (each for each in page.items if "deletionTimestamp" not in each["metadata"])
 
     def _cancel_refill(self, node_claim: str) -> None:
         """Karpenter still finishes a replacement that it has begun."""

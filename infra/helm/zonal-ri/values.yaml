@@ -24,6 +24,11 @@ refill:
   minFill: 0 # the least share of a slot that a move must use
   moveSpot: true
 
+# Makes any move that pays, and steers new pods away from nodes that it wants back. It includes refill, and
+# obeys the settings above. Its rights to launch nodes and evict pods exist only while it is on.
+consolidate:
+  enabled: false
+
 # Savings Plans, regional RIs and other accounts. See docs/bill.md.
 commitments:
   read: account # or organization, without which refill waits in an account that shares its discounts

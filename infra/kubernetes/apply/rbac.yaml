@@ -23,7 +23,8 @@ rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  # The Lease that keeps it from running beside a refill, or beside itself.
+  - {apiGroups: [""], resources: [events], verbs: [create]}
+  # The Lease that keeps it from running beside sync's moves or beside itself, and has the record of moves.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [zonal-ri-moves]

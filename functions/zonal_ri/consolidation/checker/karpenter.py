@@ -146,14 +146,35 @@ def disruption_budgets(state: State, move: Move) -> str | None:
     """A move may need more of a NodePool's budget than there is, but then it must say so."""
     reason = "Underutilized" if move.pods else "Empty"
     flagged = {overrun.nodepool for overrun in move.overruns} if move.exceeds_budget else set()
-    by_family = Counter(family_of(state, state.nodes[name].nodepool) for name in move.remove)
-    for nodepool, removed in by_family.items():
+    # A reused node is drained by itself, before the others.
+    reused = [launch.reuses for launch in move.launch if launch.reuses]
+    first = Counter(family_of(state, state.nodes[name].nodepool) for name in reused)
+    then = Counter(family_of(state, state.nodes[name].nodepool) for name in move.remove if name not in reused)
+    for nodepool, removed in (first | then).items():
         if nodepool not in flagged and removed > _allowed_disruptions(state, nodepool, reason):
             return f"it exceeds the disruption budget of NodePool {nodepool}, and is not flagged"
     return None
 
 
-MOVE_RULES = (disruption_budgets,)
+def reused_node_is_alike(state: State, move: Move) -> str | None:
+    """It must be what the launch would have been."""
+    reusing = [launch for launch in move.launch if launch.reuses]
+    if len(reusing) > 1:
+        return "it reuses more than one node"
+    for launch in reusing:
+        if launch.reuses not in move.remove:
+            return f"it reuses {launch.reuses}, which it does not empty"
+        node = state.nodes[launch.reuses]
+        billed = node.billed_as
+        wanted = (launch.nodepool, launch.instance_type, launch.zone, launch.capacity_type)
+        if wanted != (node.nodepool, billed.instance_type, billed.zone, billed.capacity_type):
+            return f"{launch.reuses} is not the node that it would launch"
+        if not launch.labels.items() <= node.labels.items():
+            return f"{launch.reuses} lacks a label of the node that it would launch"
+    return None
+
+
+MOVE_RULES = (reused_node_is_alike, disruption_budgets)
 
 
 def _ends_without_eviction(pod: Pod) -> bool:

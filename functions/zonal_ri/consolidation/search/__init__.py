@@ -10,9 +10,11 @@ Read in this order:
     fleet.py        what changes as moves are made
     drain.py        whether spread and affinity hold during a move, from ties.py and topology.py
     relaxation.py   a linear program, for the lower bound and what each pod is worth
-    passes.py       which nodes to remove together
+    passes.py       which nodes to remove together, for the cheapest fleet
+    frugal.py       the same for a loop that makes one move at a time, and pays for each eviction
     packing.py      where their pods go; batch.py fills one node, and steering.py keeps it near those rules
     exact.py        an integer program, for the best move in a small cluster
+    carrying_out.py what a move must also be, if we are to make it ourselves
     moves.py        the result, with names
 
 Where a new scheduling rule goes depends on what it is about:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zonal_ri.consolidation.plan import Overrun
-from zonal_ri.consolidation.search.arrays import Floats
+from zonal_ri.consolidation.search.arrays import Floats, Ints
 from zonal_ri.consolidation.search.drain import Drain, Route
 from zonal_ri.consolidation.search.problem import Problem
 from zonal_ri.consolidation.search.ties import PodSet
@@ -32,10 +32,24 @@ class Step:
     remove: list[int]
     onto: dict[int, Load] = field(default_factory=dict)  # the pods that go to each node already running
     launch: list[NewNode] = field(default_factory=list)
+    reuses: bool = False  # whether the first node of `remove` stands in for the first launch
 
     @property
     def launched_hosts(self) -> list[int]:
         return [new.host for new in self.launch]
+
+    @property
+    def deleted(self) -> list[int]:
+        return self.remove[1:] if self.reuses else self.remove
+
+    def arrivals(self, first_new: int) -> dict[int, Load]:
+        """By node, the launches being numbered from `first_new`.
+
+        A reused node comes first, so that as many of its pods as possible stay on it.
+        """
+        launched = {node: new.load for node, new in enumerate(self.launch, start=first_new)}
+        reused = {first_new: launched[first_new]} if self.reuses else {}
+        return reused | self.onto | launched
 
 
 def destinations(arrivals: Mapping[int, Load]) -> dict[int, Iterator[int]]:
@@ -95,11 +109,21 @@ class Fleet:
         if not self.problem.tariff.can_launch(after, launch):
             return None
         saving = self.problem.tariff.saving(self.tally, after)
+        if going := self.problem.going:  # once those have gone, a commitment may pay for these nodes
+            settled = self.tally_after(going, [])
+            saving = min(
+                saving, self.problem.tariff.saving(settled, self.tally_after(going + remove, launch))
+            )
         return None if self.is_not_worth_it(saving, remove, launch) else saving
 
     def is_not_worth_it(self, saving: int, remove: list[int], launch: list[int]) -> bool:
-        """Whether the user's NodeOverlays or a NodePool's policy outweigh a saving."""
+        """Whether the evictions, the user's NodeOverlays or a NodePool's policy outweigh a saving."""
+        if 0 < saving <= self.toll(remove):
+            return True
         return self._loses_by_markups(saving, remove, launch) or self.problem.balance.refuses(saving, remove)
+
+    def toll(self, remove: list[int]) -> int:
+        return sum(self.problem.tolls.get(node, 0) for node in remove)
 
     def _loses_by_markups(self, saving: int, remove: list[int], launch: list[int]) -> bool:
         markups = self.problem.markups
@@ -124,8 +148,7 @@ class Fleet:
         ties = self.problem.groups.ties
         if not ties:
             return True
-        new_loads = enumerate((new.load for new in step.launch), start=len(self.running))
-        places = destinations(step.onto | dict(new_loads))
+        places = destinations(step.arrivals(len(self.running)))
         routes = [
             Route(ties[group], node, next(places[group]))
             for node in step.remove
@@ -133,6 +156,12 @@ class Fleet:
             if group in ties
         ]
         return not routes or self.drain(step.remove, step.launched_hosts, launched=True).permits(routes)
+
+    def needs_every_node_at_once(self, load: Iterable[int]) -> bool:
+        """Whether a spread may hold only once all the new nodes exist, or all the old ones are tainted."""
+        ties = self.problem.groups.ties
+        spreads = (spread for group in ties.keys() & load for spread in ties[group].spreads)
+        return any(spread.min_domains > 1 or not spread.nodes.includes_draining for spread in spreads)
 
     def drain(self, remove: list[int], options: list[int], *, launched: bool) -> Drain:
         """The fleet while those nodes are drained. The options are launched, or else only considered."""
@@ -174,6 +203,14 @@ class Fleet:
             total.update(self.loads[node])
         return total
 
+    def room_when_empty(self, node: int) -> Ints:
+        room: Ints = self.room[node] + self.requests_of(self.loads[node])
+        return room
+
+    def requests_of(self, load: Load) -> Ints:
+        requested: Ints = self.problem.groups.requests[list(load.elements())].sum(axis=0)
+        return requested
+
     def first_evictions(self, nodes: Iterable[int]) -> int:
         """The pods on these nodes that no step has moved yet."""
         return sum(self._pods_at_first[node] for node in nodes)
@@ -207,8 +244,7 @@ class Fleet:
         return may_raise(bill_after(self.problem, self.steps), self.problem.doubts, launch, remove)
 
     def _passes_the_gate(self, new: NewNode) -> bool:
-        requested = self.problem.groups.requests[list(new.load.elements())].sum(axis=0)
-        return self.problem.gate.admits(self.problem.hosts.option(new.host), requested)
+        return self.problem.gate.admits(self.problem.hosts.option(new.host), self.requests_of(new.load))
 
     def _passes_a_limit(self, remove: list[int], launch: list[int]) -> bool:
         """A limit that is already passed forbids only the launches that count towards it."""

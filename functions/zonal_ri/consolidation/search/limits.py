@@ -7,8 +7,9 @@ from datetime import datetime
 
 import numpy as np
 
+from zonal_ri.accounting.offerings import GENERATED_PREFIX
 from zonal_ri.consolidation.plan import Overrun
-from zonal_ri.consolidation.search.arrays import Floats
+from zonal_ri.consolidation.search.arrays import Floats, Mask
 from zonal_ri.consolidation.search.hosts import Hosts
 from zonal_ri.kube.budgets import allowance
 from zonal_ri.kube.nodepools import NodePool
@@ -23,6 +24,11 @@ class Limits:
     names: list[tuple[str, str]]  # [limits] the NodePool and the resource
     uses: Floats  # [hosts, limits] what each host counts for
     headroom: Floats  # [limits] what the nodes leave; negative where a NodePool is already over
+
+    @property
+    def are_caps(self) -> Mask:
+        """[limits] whether each is a generated NodePool's."""
+        return np.array([nodepool.startswith(GENERATED_PREFIX) for nodepool, _ in self.names], dtype=bool)
 
 
 def build_limits(nodepools: Mapping[str, NodePool], hosts: Hosts) -> Limits:

@@ -33,6 +33,7 @@ class MoveBuilder:
         self._fleet = Fleet(problem)  # follows only money, limits and budgets; it is told of no pods
         self._names = {number: node.name for number, node in enumerate(problem.hosts.nodes)}
         self._launched_as: dict[int, int] = {}  # the option of each new node
+        self._reused: dict[int, int] = {}  # by new node, the old one that stands in for it
         self._pods_on: dict[int, list[_Pod]] = defaultdict(list)
         for node, pods_by_group in enumerate(problem.groups.on_node):
             for group, pods in pods_by_group.items():
@@ -47,17 +48,16 @@ class MoveBuilder:
         return tuple(moves)
 
     def _split(self, step: Step) -> Iterator[Move]:
-        arrivals = dict(step.onto)
-        for new in step.launch:
-            node = len(self._problem.hosts.nodes) + len(self._launched_as)
-            self._launched_as[node] = new.host
-            arrivals[node] = new.load
-        new_nodes = arrivals.keys() - step.onto.keys()
-        evictions = self._assign_pods(step.remove, arrivals)
+        first_new = len(self._problem.hosts.nodes) + len(self._launched_as)
+        launched_as = dict(enumerate(step.launched_hosts, start=first_new))
+        self._launched_as |= launched_as
+        evictions = self._assign_pods(step.remove, step.arrivals(first_new))
+        if step.reuses:
+            self._reused[first_new] = step.remove[0]
 
-        pieces = _independent_pieces(step.remove, new_nodes, evictions)
+        pieces = _independent_pieces(step.remove, set(launched_as), evictions)
         rest = set[int]().union(*pieces)
-        if self._depends_on_the_other_nodes(evictions):
+        if step.reuses or self._fleet.needs_every_node_at_once({each.pod.group for each in evictions}):
             pieces = []
         for piece in sorted(pieces, key=lambda piece: -(self._saving(piece) or 0)):
             if piece != rest and self._can_go_first(piece, rest):
@@ -73,13 +73,6 @@ class MoveBuilder:
             for pod in self._pods_on.pop(node, []):
                 evictions.append(_Eviction(pod, node, next(places[pod.group])))
         return evictions
-
-    def _depends_on_the_other_nodes(self, evictions: list[_Eviction]) -> bool:
-        """Whether a spread may hold only once all the new nodes exist, or all the old ones are tainted."""
-        ties = self._problem.groups.ties
-        groups = {eviction.pod.group for eviction in evictions} & ties.keys()
-        spreads = (spread for group in groups for spread in ties[group].spreads)
-        return any(spread.min_domains > 1 or not spread.nodes.includes_draining for spread in spreads)
 
     def _can_go_first(self, piece: set[int], whole: set[int]) -> bool:
         """Whether the piece saves enough by itself, and leaves enough for the remainder to save."""
@@ -105,7 +98,9 @@ class MoveBuilder:
         old, new = self._old_and_new(piece)
         evictions = [eviction for eviction in step_evictions if eviction.source in piece]
         saving = self._fleet.cost - self._tally_after(piece).total
-        overruns = self._fleet.overruns(old, UNDERUTILIZED if evictions else EMPTY)
+        deleted = [node for node in old if node not in self._reused.values()]
+        overruns = self._fleet.overruns(deleted, UNDERUTILIZED if evictions else EMPTY)
+        staying = [each.pod.key for each in evictions if self._reused.get(each.destination) == each.source]
         launches = [self._name_launch(node) for node in new]
 
         self._fleet.apply(Step(old, launch=[NewNode(self._launched_as[node], Load()) for node in new]))
@@ -118,12 +113,14 @@ class MoveBuilder:
             hourly_saving=saving / MICROS,
             exceeds_budget=bool(overruns),
             overruns=tuple(overruns),
+            staying=tuple(sorted(staying)),
         )
 
     def _name_launch(self, node: int) -> Launch:
         self._names[node] = next(self._unused_names)
         option = self._problem.hosts.option(self._launched_as[node])
-        return replace(option.launch, name=self._names[node])
+        reuses = self._names[self._reused[node]] if node in self._reused else None
+        return replace(option.launch, name=self._names[node], reuses=reuses)
 
 
 def _independent_pieces(remove: list[int], new_nodes: set[int], evictions: list[_Eviction]) -> list[set[int]]:

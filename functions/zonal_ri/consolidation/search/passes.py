@@ -15,7 +15,7 @@ from zonal_ri.consolidation.search.exact import best_move
 from zonal_ri.consolidation.search.fleet import Fleet
 from zonal_ri.consolidation.search.problem import Problem
 from zonal_ri.consolidation.search.relaxation import relax
-from zonal_ri.consolidation.search.removals import Effort, Round, acceptable
+from zonal_ri.consolidation.search.removals import Effort, Round, accepted
 
 _SMALL_CLUSTER = 12  # candidates
 _PATIENCE = 5  # passes without a gain, for each candidate
@@ -34,11 +34,8 @@ _LEAST_SECONDS = 1e-3  # keeps a divisor above 0
 class Search:
     """After `run`, `best` is the cheapest fleet found, and no fleet costs less than `bound`."""
 
-    def __init__(
-        self, problem: Problem, stopwatch: Callable[[], float], *, within_budgets: bool = False
-    ) -> None:
+    def __init__(self, problem: Problem, stopwatch: Callable[[], float]) -> None:
         self._problem = problem
-        self._within_budgets = within_budgets
         self._rng = Random(0)
         self._deadline = Deadline(stopwatch, problem.settings.time_limit)
         self._guide = relax(problem, self._deadline.share(_RELAXATION_SHARE))
@@ -97,14 +94,7 @@ class Search:
 
     def _make_round(self, fleet: Fleet, nodes: list[int], effort: Effort, *, expect_all_to_go: bool) -> None:
         Round(
-            fleet,
-            self._guide,
-            nodes,
-            effort,
-            self._rng,
-            self._deadline,
-            expect_all_to_go=expect_all_to_go,
-            within_budgets=self._within_budgets,
+            fleet, self._guide, nodes, effort, self._rng, self._deadline, expect_all_to_go=expect_all_to_go
         ).run()
 
     def _solve_outright(self) -> None:
@@ -115,8 +105,8 @@ class Search:
             return
         if _one_move_can_do_anything(self._problem):
             self.bound = max(self.bound, answer.least_cost)
-        if answer.step and acceptable(fleet, answer.step, within_budgets=self._within_budgets):
-            fleet.apply(answer.step)
+        if answer.step and (step := accepted(fleet, answer.step)):
+            fleet.apply(step)
             self._make_pass(fleet, Effort(tries=1, large_moves=True))
 
 

@@ -1,7 +1,7 @@
 """Everything that stays fixed during a search."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
 
@@ -59,6 +59,9 @@ class Problem:
     doubts: tuple[NotSeen, ...]  # no move may raise the bill, whatever these turn out to hold
     markups: list[int]  # [hosts] what NodeOverlays add to their prices
     difficulty: Floats  # [groups] 1 for the easiest group to place, and more for one that fewer options take
+    going: list[int]  # the nodes that will go whatever we do
+    carried_out: bool = False  # whether each move must be one that we could make as it stands
+    tolls: Mapping[int, int] = field(default_factory=dict)  # by node: what its evictions must be worth
 
     @cached_property
     def surcharges(self) -> Ints:
@@ -81,17 +84,25 @@ def build_problem(
     *,
     staying: Mapping[str, str] | None = None,
     for_karpenter: bool = False,
+    once_work_ends: bool = False,
 ) -> Problem:
     """`staying` has the caller's own reasons for which nodes stay, by name.
 
     Karpenter knows of no fence, bound or RI, so `for_karpenter` keeps open the hosts that those would close.
     It also has as candidates all the nodes that Karpenter would move, some of which we would not.
+    `once_work_ends` takes the pods that run to completion to be movable, as their successors will be.
     """
     nodes = list(cluster.nodes.values())
     instances = [node_billed_as(cluster, node) for node in nodes if node.is_ec2]
     bill = Bill.of(launches.axes.catalog, supply.snapshot.offerings, instances, supply.commitments)
 
-    blockers = find_blockers(cluster, now, unattended=settings.unattended, for_karpenter=for_karpenter)
+    blockers = find_blockers(
+        cluster,
+        now,
+        unattended=settings.unattended,
+        for_karpenter=for_karpenter,
+        once_work_ends=once_work_ends,
+    )
     left_alone = _left_alone(cluster, {**(staying or {}), **blockers.nodes}, bill, supply)
     if not for_karpenter:
         empty = supply.commitments.empty_reservation_slots
@@ -160,6 +171,7 @@ def build_problem(
         doubts=supply.commitments.doubts if settings.unattended else (),
         markups=list(map(to_micros, markups)),
         difficulty=_difficulty(groups, hosts),
+        going=[host for host, node in enumerate(nodes) if node.leaving],
     )
 
 

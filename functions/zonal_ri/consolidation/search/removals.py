@@ -1,20 +1,24 @@
 """Which nodes to remove together: the most wasteful first, with the best of a few random sets of others."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import islice
 from random import Random
 from typing import NamedTuple
 
+from zonal_ri.consolidation.search.carrying_out import can_be_carried_out, with_a_node_reused
 from zonal_ri.consolidation.search.deadline import Deadline
 from zonal_ri.consolidation.search.fleet import Fleet, Step
 from zonal_ri.consolidation.search.packing import Packer, Packing
 from zonal_ri.consolidation.search.relaxation import Guide
 from zonal_ri.consolidation.search.steering import Steering, steerings
-from zonal_ri.kube.budgets import EMPTY, UNDERUTILIZED
+from zonal_ri.kube.budgets import UNDERUTILIZED
+from zonal_ri.pricing.instances import BilledAs
 
 _MOST_EVICTIONS_A_POD = 1.5  # on average, over the pods that a plan moves
 _USUAL_MOVE_SIZE = 8  # nodes. The time to pack a move grows faster than its size
 _LOOKAHEAD = 3  # a move's nodes are drawn from this many moves' worth of the queue
+_MOST_HOLDERS = 3  # RI nodes that are tried as a swap for one paid node
 _QUEUE_NOISE = (0.8, 1)
 _CHANCE_OF_ONLY_PEERS = 0.5  # when there are too few of them to fill a move
 _LEAST_WASTE_DIVISOR = 100  # even a full node counts as wasting one part in this many of its cost
@@ -30,15 +34,17 @@ class Effort(NamedTuple):
     large_moves: bool  # whether a move may be larger than usual, where the settings allow it
 
 
-def acceptable(fleet: Fleet, step: Step, *, within_budgets: bool) -> bool:
+def accepted(fleet: Fleet, step: Step) -> Step | None:
+    """The step as it would be made, or None if it may not be."""
     evictions = fleet.evictions + fleet.load_of(step.remove).total()
     pods_moved = fleet.pods_moved + fleet.first_evictions(step.remove)
     if evictions > _MOST_EVICTIONS_A_POD * pods_moved:
-        return False
-    # A step may be split into moves of either reason, so it must fit both budgets.
-    if within_budgets and (fleet.overruns(step.remove, UNDERUTILIZED) or fleet.overruns(step.remove, EMPTY)):
-        return False
-    return fleet.worthwhile(fleet.saving_of(step)) and fleet.permits(step)
+        return None
+    if fleet.problem.carried_out:
+        step = with_a_node_reused(fleet, step)
+        if not can_be_carried_out(fleet, step):
+            return None
+    return step if fleet.worthwhile(fleet.saving_of(step)) and fleet.permits(step) else None
 
 
 class Round:
@@ -59,7 +65,6 @@ class Round:
         deadline: Deadline,
         *,
         expect_all_to_go: bool,
-        within_budgets: bool,
     ) -> None:
         self._fleet = fleet
         self._problem = fleet.problem
@@ -68,20 +73,19 @@ class Round:
         self._rng = rng
         self._deadline = deadline
         self._expect_all_to_go = expect_all_to_go
-        self._within_budgets = within_budgets
 
         running = [node for node in nodes if fleet.running[node]]
         self._worth = {node: self._worth_of_pods(node) for node in running}
         self._waste = {node: self._waste_of(node) for node in running}
         self._peer_key = {node: self._peer_key_of(node) for node in running}
-        self._queue = sorted(running, key=lambda node: -self._wasted_share(node) * rng.uniform(*_QUEUE_NOISE))
+        self._queue = sorted(running, key=self._urgency, reverse=True)
         largest = max(len(nodes), _USUAL_MOVE_SIZE) if effort.large_moves else _USUAL_MOVE_SIZE
         self._largest_move = min(self._problem.settings.max_nodes or largest, largest)
         self._optimism = rng.choice(_OPTIMISM_CHOICES) if effort.tries > 1 else _USUAL_OPTIMISM
 
-    def run(self) -> None:
+    def run(self, most_steps: int | None = None) -> None:
         """Raises OutOfTimeError at the deadline."""
-        while self._queue:
+        while self._queue and len(self._fleet.steps) != most_steps:
             self._deadline.check()
             if step := self._best_step_with(self._queue[0]):
                 self._fleet.apply(step)
@@ -102,10 +106,47 @@ class Round:
                 if score > best_score:
                     best = packing.step
                     best_score = score
-        return best
+        return best or self._best_of(([first, holder] for holder in self._slot_holders(first)), peers)
+
+    def _best_of(self, removals: Iterable[list[int]], peers: list[int]) -> Step | None:
+        """The step that saves the most beyond its toll. Of equals, the first."""
+        fleet = self._fleet
+        steps = [packing.step for remove in removals for packing in self._acceptable_packings(remove, peers)]
+        return max(
+            steps, key=lambda step: (fleet.saving_of(step) or 0) - fleet.toll(step.remove), default=None
+        )
+
+    def _slot_holders(self, first: int) -> list[int]:
+        """RI nodes whose slot could take a pod of this paid node. Of each pool, the one with the least work.
+
+        Removing such a node saves nothing by itself, so a random draw seldom finds the pair.
+        """
+        fleet = self._fleet
+        hosts = self._problem.hosts
+        price = fleet.money_from([first])
+        if self._expect_all_to_go or price <= 0 or not self._in_slots:
+            return []
+        groups = list(fleet.loads[first])
+        requests = self._problem.groups.requests[groups]
+        by_pool: dict[BilledAs, int] = {}
+        for node in self._in_slots:
+            if node == first or not fleet.running[node] or hosts.billed_as[node] in by_pool:
+                continue
+            fits = (requests <= fleet.room_when_empty(node)).all(axis=1)
+            takes = hosts.compatible[node, self._problem.groups.needs_of[groups]]
+            if (fits & takes).any() and self._worth_of_pods(node) < price:
+                by_pool[hosts.billed_as[node]] = node
+        return list(by_pool.values())[:_MOST_HOLDERS]
+
+    @cached_property
+    def _in_slots(self) -> list[int]:
+        """The candidates in RI pools, those whose pods are cheapest to move first."""
+        problem = self._problem
+        nodes = [node for node in problem.candidates if problem.gate.is_a_pool(problem.hosts.billed_as[node])]
+        return sorted(nodes, key=lambda node: self._worth_of_pods(node) + self._fleet.toll([node]))
 
     def _most_nodes_with(self, first: int) -> int:
-        if not self._within_budgets:
+        if not self._problem.carried_out:
             return self._largest_move
         nodepool = self._problem.hosts.nodepools[first] or ""
         allows = self._problem.budgets.allows(nodepool, self._fleet.nodepool_sizes, UNDERUTILIZED)
@@ -127,8 +168,8 @@ class Round:
     def _acceptable_packings(self, remove: list[int], peers: list[int]) -> Iterator[Packing]:
         for steering in steerings(self._fleet, remove):
             packing = self._pack(remove, peers, steering)
-            if packing and acceptable(self._fleet, packing.step, within_budgets=self._within_budgets):
-                yield packing
+            if packing and (step := accepted(self._fleet, packing.step)):
+                yield packing._replace(step=step)
                 if self._tries == 1:  # a hurried pass takes the first that works
                     return
 
@@ -166,8 +207,9 @@ class Round:
         cost = tariff.opportunity_cost_of_keeping(self._fleet.tally, node, self._guide.shadow_prices)
         return max(cost / _LEAST_WASTE_DIVISOR, cost - self._worth[node])
 
-    def _wasted_share(self, node: int) -> float:
-        return self._waste[node] / max(1, int(self._problem.tariff.list_price[node]))
+    def _urgency(self, node: int) -> float:
+        wasted_share = self._waste[node] / max(1, int(self._problem.tariff.list_price[node]))
+        return wasted_share * self._rng.uniform(*_QUEUE_NOISE)
 
     def _peer_key_of(self, node: int) -> tuple[str | None, str, str]:
         hosts = self._problem.hosts

@@ -48,6 +48,9 @@ subjects:
 - karpenter
 - sync
 - "--host=::"
+{{- if (.Values.consolidate).enabled }}
+- --consolidate
+{{- end }}
 {{- with .Values.refill }}
 {{- if .enabled }}
 - --refill

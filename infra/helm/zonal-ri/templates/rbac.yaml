@@ -43,7 +43,7 @@ rules:
     verbs: [get, create, update]
 ---
 {{ include "zonal-ri.binding" (list . $name) }}
-{{- if .Values.refill.enabled }}
+{{- if or .Values.refill.enabled (.Values.consolidate).enabled }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -62,4 +62,19 @@ rules:
     verbs: [get, create, update]
 ---
 {{ include "zonal-ri.binding" (list . (printf "%s-refill" $name)) }}
+{{- end }}
+{{- if (.Values.consolidate).enabled }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ printf "%s-consolidate" $name | quote }}
+  labels: {{- include "zonal-ri.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [create]}
+  # Pods can be evicted, which PodDisruptionBudgets govern, but not deleted.
+  - {apiGroups: [""], resources: [pods], verbs: [get]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+---
+{{ include "zonal-ri.binding" (list . (printf "%s-consolidate" $name)) }}
 {{- end }}

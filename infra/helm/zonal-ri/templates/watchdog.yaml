@@ -24,9 +24,14 @@ rules:
   - {apiGroups: [karpenter.sh], resources: [nodepools], verbs: [list, patch]}
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [list]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [zonal-ri-sync], verbs: [get]}
-  {{- if .Values.refill.enabled }}
+  {{- if or .Values.refill.enabled (.Values.consolidate).enabled }}
   # To cancel a refill that nobody is following.
   - {apiGroups: [karpenter.sh], resources: [nodeclaims], verbs: [get, patch]}
+  {{- end }}
+  {{- if (.Values.consolidate).enabled }}
+  # To take sync's taints off, unless `consolidate --apply` is using them.
+  - {apiGroups: [""], resources: [nodes], verbs: [get, list, patch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [zonal-ri-moves], verbs: [get]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

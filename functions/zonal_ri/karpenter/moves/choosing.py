@@ -1,4 +1,4 @@
-"""Which nodes a refill may move.
+"""Which nodes the loop may move.
 
 Drift does not ask all that consolidation asks, and a terminationGracePeriod lets it evict even a protected
 pod. So every blocker is checked here, and none is left to Karpenter.
@@ -13,18 +13,24 @@ from zonal_ri.accounting.pools import SPOT
 from zonal_ri.consolidation.blockers import busy_until, find_blockers
 from zonal_ri.errors import InputError
 from zonal_ri.karpenter.generated import ENABLED
+from zonal_ri.karpenter.moves.history import History
+from zonal_ri.karpenter.moves.settings import MoveSettings
 from zonal_ri.karpenter.protection import is_protected
-from zonal_ri.karpenter.refill.history import History
-from zonal_ri.karpenter.refill.settings import RefillSettings
 from zonal_ri.kube.budgets import DRIFTED, UNDERUTILIZED
 from zonal_ri.kube.cluster import Cluster, PodSelector
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.pods import Pod
-from zonal_ri.kube.shared_budgets import SharedBudgets
+from zonal_ri.kube.shared_budgets import SharedBudgets, family_of
 
 # Karpenter holds the move to the budget for drift. It is made to save money, so the other binds it too.
 _BUDGET_REASONS = (DRIFTED, UNDERUTILIZED)
+
+
+def is_opted_in(cluster: Cluster, node: Node) -> bool:
+    nodepools = cluster.manifests.nodepools
+    original = nodepools.get(family_of(nodepools, node.nodepool or ""))
+    return original is not None and original.metadata.labels.get(ENABLED) == "true"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +38,7 @@ class Candidates:
     cluster: Cluster
     claims: Mapping[str, NodeClaim]  # by node name
     history: History
-    settings: RefillSettings
+    settings: MoveSettings
     now: datetime
 
     @cached_property
@@ -44,17 +50,27 @@ class Candidates:
     def movable(self) -> list[Node]:
         return [node for node in self.cluster.nodes.values() if not self.why_not_movable(node)]
 
+    @cached_property
+    def within_reach(self) -> list[Node]:
+        """Those that the settings let us move, whatever is on them."""
+        return [node for node in self.cluster.nodes.values() if not self._why_out_of_reach(node)]
+
     def ready_now(self) -> list[Node]:
-        """Those of the movable nodes that need not wait."""
-        return [node for node in self.movable if not self._must_wait(node)]
+        """Those of the movable nodes that need not wait to drift."""
+        return [node for node in self.movable if self._can_drift(node) and not self._must_wait(node)]
+
+    def steerable(self, *, waiting_too: bool) -> list[Node]:
+        """Those that we could empty ourselves. The planner keeps within the NodePools' budgets."""
+        unblocked = [node for node in self.within_reach if node.name not in self._blocked_nodes]
+        return [
+            node for node in unblocked if self.pods_of(node) and (waiting_too or not self._must_wait(node))
+        ]
 
     def ready_soon(self) -> list[Node]:
         """Those too whose NodePool is so new that Karpenter has not hashed it, which takes it a moment."""
         nodepools = self.cluster.manifests.nodepools
-        return [
-            node
-            for node in self.movable
-            if not (all(nodepools[node.nodepool or ""].hash) and self._must_wait(node))
+        return self.ready_now() + [
+            node for node in self.movable if not all(nodepools[node.nodepool or ""].hash)
         ]
 
     def for_karpenter(self) -> list[Node]:
@@ -64,19 +80,14 @@ class Candidates:
         return [
             node
             for node in self.cluster.nodes.values()
-            if node.nodepool in exposed and node.name in self.claims and self._is_opted_in(node)
+            if node.nodepool in exposed and node.name in self.claims and is_opted_in(self.cluster, node)
         ]
 
     def why_not_movable(self, node: Node) -> str | None:
-        if not self._is_opted_in(node):
-            return "its NodePool is not opted in"
-        if blocker := self._blocked_nodes.get(node.name):
-            return blocker
-        if node.capacity_type == SPOT and not self.settings.move_spot:
-            return "it is a Spot node"
-        claim = self.claims.get(node.name)
-        if claim is None:
-            return "it has no NodeClaim"
+        """By drift."""
+        if reason := self._why_out_of_reach(node) or self._blocked_nodes.get(node.name):
+            return reason
+        claim = self.claims[node.name]
         if claim.spec.termination_grace_period is not None and (budget := self._budget_that_would_slow(node)):
             return f"its terminationGracePeriod could override PodDisruptionBudget {budget}"
         return None
@@ -105,18 +116,23 @@ class Candidates:
     def _moved_lately(self) -> set[str]:
         return self.history.moved_lately(self.cluster.pods, self.now)
 
-    def _is_opted_in(self, node: Node) -> bool:
-        original = self.cluster.manifests.nodepools.get(self.budgets.family(node.nodepool or ""))
-        return original is not None and original.metadata.labels.get(ENABLED) == "true"
+    def _why_out_of_reach(self, node: Node) -> str | None:
+        if not is_opted_in(self.cluster, node):
+            return "its NodePool is not opted in"
+        if node.capacity_type == SPOT and not self.settings.move_spot:
+            return "it is a Spot node"
+        return None if node.name in self.claims else "it has no NodeClaim"
 
-    def _must_wait(self, node: Node) -> bool:
+    def _can_drift(self, node: Node) -> bool:
         claim = self.claims[node.name]
         nodepool = self.cluster.manifests.nodepools[node.nodepool or ""]
         # Otherwise Karpenter is about to replace it anyway, or would ignore a new hash.
         hash_is_current = all(claim.hash) and claim.hash == nodepool.hash
-        if claim.drifted or claim.leaving or not hash_is_current:
-            return True
-        if node.name in self._paused_nodes or not self._within_budget(nodepool.name):
+        return hash_is_current and self._within_budget(nodepool.name)
+
+    def _must_wait(self, node: Node) -> bool:
+        claim = self.claims[node.name]
+        if claim.drifted or claim.leaving or claim.marked_by_refill or node.name in self._paused_nodes:
             return True
         if self.busy_until(node.name):
             return True

@@ -3,10 +3,12 @@
 kube-scheduler spreads pods, and so would strand some of a tight packing. So the old nodes are closed, every
 other node with room is tainted PreferNoSchedule, and one destination at a time has that taint lifted while
 its pods are evicted.
+
+A node that is reused goes first, by itself. Once its pods have left, it is one of the destinations.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from http import HTTPStatus
 
 from zonal_ri.consolidation.blockers import find_blockers
@@ -14,16 +16,13 @@ from zonal_ri.consolidation.eviction import objection_to_evicting
 from zonal_ri.consolidation.plan import Move
 from zonal_ri.errors import KubernetesError
 from zonal_ri.inventory.validation import validated
-from zonal_ri.karpenter.apply import marks
-from zonal_ri.karpenter.apply.planning import why_over_budget, workload_of
-from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
-from zonal_ri.karpenter.apply.view import View, without_marks
+from zonal_ri.karpenter.moves.steering import marks
+from zonal_ri.karpenter.moves.steering.recheck import why_over_budget, workload_of
+from zonal_ri.karpenter.moves.steering.session import ChangedError, Session, StoppedError, Waiting
+from zonal_ri.karpenter.moves.view import View, without_marks
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
 from zonal_ri.kube.pods import Pod
-
-# kube-scheduler learns of nodes and of pods by separate watches, so a taint is given a head start.
-_TAINT_SECONDS = 0.5
 
 
 class Drain:
@@ -34,49 +33,73 @@ class Drain:
         self._session = session
         self._move = move
         self._view = view
-        self._pods_for: dict[str, list[Pod]] = defaultdict(list)  # by destination
-        for pod in view.cluster.pods:
-            if pod.key in move.pods:
-                self._pods_for[move.pods[pod.key]].append(pod)
+        reused = {new.name: new.reuses for new in move.launch if new.reuses}
+        self._destinations = {key: reused.get(node, node) for key, node in move.pods.items()}
+        self._pods = [pod for pod in view.cluster.pods if self._must_leave(pod)]
+        self._launched = {claim.node_name for claim in view.node_claims if claim.marked_by_apply}
+        self._draining: Sequence[str] = ()
+        self._evicted: set[str | None] = set()  # uids
         self._seen = {pod.metadata.uid for pod in view.cluster.objects["Pod"]}  # none is a replacement
 
-    def run(self) -> None:
+    def run(self) -> Waiting:
         session = self._session
-        for node in self._move.remove:
-            session.mark(node, marks.draining)
-        for node in self._pods_for:
+        move = self._move
+        destinations = dict.fromkeys(self._destinations[pod.key] for pod in self._pods)
+        for node in sorted(destinations.keys() - {move.reused}):
             session.mark(node, marks.held)
-        rivals = self._rivals()
+        rivals = self._rivals(destinations)
         for node in rivals:
-            session.mark(node, marks.avoided)
+            # A node that we launched is closed until its turn. But for the move, no pod could have had it.
+            is_unused = node in self._launched and node in destinations
+            session.mark(node, marks.closed if is_unused else marks.avoided)
 
-        for destination, pods in self._pods_for.items():
+        if move.reused:
+            for node in move.deleted:
+                session.mark(node, marks.avoided)
+            yield from self._empty([move.reused])
+            session.mark(move.reused, marks.held)
+            yield from session.wait(self._evicted_pod_left)
+            session.mark(move.reused, marks.avoided)
+            rivals.append(move.reused)
+        yield from self._empty(move.deleted)
+
+        # A node that we launched stays held until the marks come off, because a later move may need its room.
+        for node in rivals:
+            session.mark(node, marks.untainted if node in self._launched else marks.unmarked)
+        yield from session.wait(self._remove_old_nodes)
+
+    def _must_leave(self, pod: Pod) -> bool:
+        return self._destinations.get(pod.key, pod.node_name) != pod.node_name
+
+    def _empty(self, nodes: Sequence[str]) -> Waiting:
+        session = self._session
+        self._draining = nodes
+        for node in nodes:
+            session.mark(node, marks.closed)
+        pods_for = defaultdict(list)
+        for pod in self._pods:
+            if pod.node_name in nodes:
+                pods_for[self._destinations[pod.key]].append(pod)
+        # Other pods can take the room on a node that is open, so those come first.
+        for destination in sorted(pods_for, key=lambda node: node in self._launched):
             session.mark(destination, marks.untainted)
-            session.sleep(_TAINT_SECONDS)
-            self._steer(pods, destination)
+            yield  # kube-scheduler watches nodes and pods apart, so a taint is given a head start
+            yield from self._steer(pods_for[destination], destination)
             session.mark(destination, marks.avoided)
 
-        # A node that we launched stays held to the end of the run, because a later move may need its room.
-        launched = {claim.node_name for claim in self._view.node_claims if claim.marked_by_apply}
-        for node in rivals:
-            session.mark(node, marks.untainted if node in launched else marks.unmarked)
-        session.wait(self._remove_old_nodes)
-        session.wait(self._old_node_left)
-        session.progress(f"  removed {', '.join(self._move.remove)}")
-
-    def _rivals(self) -> list[str]:
+    def _rivals(self, destinations: Collection[str]) -> list[str]:
         """The nodes on which one of the pods could land. A full node needs no taint."""
         cluster = self._view.cluster
-        sizes = {frozenset(pod.requests.items()): pod for pods in self._pods_for.values() for pod in pods}
+        sizes = {frozenset(pod.requests.items()): pod for pod in self._pods}
         return [
             node
             for node in cluster.nodes
             if node not in self._move.remove
-            and (node in self._pods_for or any(_has_room(cluster, node, [pod]) for pod in sizes.values()))
+            and (node in destinations or any(_has_room(cluster, node, [pod]) for pod in sizes.values()))
         ]
 
-    def _steer(self, pods: list[Pod], destination: str) -> None:
-        """Returns once each pod's replacement is bound, and is ready if the pod was."""
+    def _steer(self, pods: list[Pod], destination: str) -> Waiting:
+        """Until each pod's replacement is bound, and is ready if the pod was."""
         to_evict = list(pods)
         evicted: list[Pod] = []
 
@@ -87,6 +110,7 @@ class Drain:
             to_evict[:] = [pod for pod in to_evict if pod.metadata.uid in bound]  # some may have ended
             if to_evict and (held_up := self._evict(to_evict, evicted, destination, cluster)):
                 return held_up
+            self._hold_the_reused_node(bound)
             replacements = self._replacements(evicted, cluster)
             for pod in evicted:
                 if pod.key not in replacements:
@@ -98,7 +122,19 @@ class Drain:
             self._arrived(replacements.values(), destination)
             return None
 
-        self._session.wait(step)
+        return self._session.wait(step)
+
+    def _hold_the_reused_node(self, bound: set[str | None]) -> None:
+        """Once it is empty. Any sooner, and a do-not-disrupt that the user added would pass for ours."""
+        reused = self._move.reused
+        left = (pod.metadata.uid for pod in self._pods if pod.node_name == reused)
+        if reused in self._draining and reused and not bound.intersection(left) - self._evicted:
+            self._session.mark(reused, marks.held)
+
+    def _evicted_pod_left(self) -> str | None:
+        """Until it has ended, a pod keeps its room and its ports."""
+        pods = self._session.state.cluster().pods_on.get(self._move.reused or "", ())
+        return next((f"pod {pod.key} to end" for pod in pods if pod.metadata.uid in self._evicted), None)
 
     def _evict(
         self, to_evict: list[Pod], evicted: list[Pod], destination: str, cluster: Cluster
@@ -108,7 +144,7 @@ class Drain:
         node = cluster.nodes.get(destination)
         if node is None or node.leaving or not node.ready or node.spec.unschedulable:
             raise ChangedError(f"node {destination} no longer takes pods")
-        if over := why_over_budget(self._move, cluster, self._session.clock()):
+        if over := why_over_budget(self._move, self._draining, cluster, self._session.clock()):
             return f"other disruptions to end: {over}"
 
         landed = self._replacements(evicted, cluster)
@@ -121,11 +157,14 @@ class Drain:
                 if on_the_way:
                     return f"room for pod {pod.key} on node {destination}"
                 raise StoppedError(f"other pods have taken the room for pod {pod.key} on node {destination}")
+            if not _has_room(cluster, destination, [*on_the_way, pod], ending_too=True):
+                return f"a pod on node {destination} to end"  # or Karpenter would launch a node for this one
             if refusal := self._evict_one(pod, cluster):
                 held_up = held_up or refusal
                 continue
             to_evict.remove(pod)
             evicted.append(pod)
+            self._evicted.add(pod.metadata.uid)
             on_the_way.append(pod)
         return held_up
 
@@ -139,7 +178,7 @@ class Drain:
         node = cluster.nodes[pod.node_name]
         latest = kube.get("Node", node.name)
         protection = node.metadata.annotations.get(DO_NOT_DISRUPT)
-        if latest is None or marks.annotations_of(latest).get(DO_NOT_DISRUPT) != protection:
+        if latest is None or marks.annotations_of(marks.unmarked(latest)).get(DO_NOT_DISRUPT) != protection:
             return f"another look at Node {node.name}, which has changed"
         self._session.require_lease()
         try:
@@ -175,10 +214,9 @@ class Drain:
 
     def _remove_old_nodes(self) -> str | None:
         """Only once they are empty, because terminationGracePeriod lets a deletion override protections."""
-        cluster = without_marks(self._session.state.before_emptying(self._move.remove, "Node", "NodePool"))
-        old = [
-            name for name in self._move.remove if name in cluster.nodes and not cluster.nodes[name].leaving
-        ]
+        deleted = self._move.deleted
+        cluster = without_marks(self._session.state.before_emptying(deleted, "Node", "NodePool"))
+        old = [name for name in deleted if name in cluster.nodes and not cluster.nodes[name].leaving]
         for name in old:
             for pod in cluster.pods_on[name]:
                 if pod.owner("DaemonSet") or pod.owner("Node"):
@@ -187,19 +225,12 @@ class Drain:
                     return f"pod {pod.key} to end"
                 raise ChangedError(f"pod {pod.key} is new on node {name}")
         self._require_unblocked(cluster, old)
-        if over := why_over_budget(self._move, cluster, self._session.clock()):
+        if over := why_over_budget(self._move, deleted, cluster, self._session.clock()):
             return f"other disruptions to end: {over}"
         for claim in self._view.node_claims:
             if claim.node_name in old:
                 self._session.require_lease()
                 marks.delete_node_claim(self._session.kube, claim.name)
-        return None
-
-    def _old_node_left(self) -> str | None:
-        """Until it has gone, it uses the budget up, and is paid for."""
-        for name in self._move.remove:
-            if self._session.kube.get("Node", name):
-                return f"Karpenter to remove node {name}"
         return None
 
     def _require_unblocked(self, cluster: Cluster, nodes: Iterable[str]) -> None:
@@ -209,14 +240,14 @@ class Drain:
                 raise ChangedError(f"node {name} must stay: {blockers[name]}")
 
 
-def _has_room(cluster: Cluster, node: str, arriving: list[Pod]) -> bool:
-    """As in the plan, a pod that is ending takes no room."""
+def _has_room(cluster: Cluster, node: str, arriving: list[Pod], *, ending_too: bool = False) -> bool:
+    """As in the plan, a pod that is ending takes no room, unless `ending_too`."""
     wanted = Counter[str]()
     for pod in arriving:
         wanted.update(pod.requests)
     taken = Counter[str]()
     for pod in cluster.pods_on[node]:
-        if not pod.metadata.deletion_timestamp:
+        if ending_too or not pod.metadata.deletion_timestamp:
             taken.update(pod.requests)
     allocatable = cluster.nodes[node].status.allocatable
     return all(taken[each] + amount <= allocatable.get(each, 0) for each, amount in wanted.items() if amount)

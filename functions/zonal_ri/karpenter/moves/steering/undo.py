@@ -1,6 +1,6 @@
-"""Takes a run's marks off the cluster, and removes its spare nodes. It evicts no pod."""
+"""Takes steered moves' marks off the cluster, and removes its spare nodes. It evicts no pod."""
 
-from zonal_ri.karpenter.apply import marks
+from zonal_ri.karpenter.moves.steering import marks
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.state import ClusterState
 
@@ -43,12 +43,12 @@ def _is_spare(state: ClusterState, claim: NodeClaim, *, dry_run: bool) -> bool:
     if dry_run:
         return True
     # A pod can land at any moment, so the answer holds only once the node is closed.
-    marks.change(state.kube, "Node", node, marks.draining)
+    marks.change(state.kube, "Node", node, marks.closed)
     return not state.has_work(node)
 
 
 def _unmark(state: ClusterState, kind: str, name: str, *, dry_run: bool) -> str:
     if dry_run:
-        return f"would take the marks of consolidate --apply off {kind} {name}"
+        return f"would take the marks of a move off {kind} {name}"
     marks.change(state.kube, kind, name, marks.unmarked)
-    return f"took the marks of consolidate --apply off {kind} {name}"
+    return f"took the marks of a move off {kind} {name}"

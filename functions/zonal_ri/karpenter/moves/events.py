@@ -1,11 +1,13 @@
 """Each move is told three ways: as a Kubernetes Event, in the log, and in the metrics."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from zonal_ri.accounting.times import Clock, iso
 from zonal_ri.errors import ZonalRiError
-from zonal_ri.karpenter.refill.history import Entry, Outcome
+from zonal_ri.karpenter.moves.history import Entry, Outcome
+from zonal_ri.karpenter.moves.outlook import Proposal
 from zonal_ri.pricing.spare import is_allowance
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ STARTED = "started"
 class Announcer:
     def __init__(self, kube: "Kube", clock: Clock) -> None:
         self.counts = Counter[str]()  # of moves started, and of each outcome
+        self.failure: str | None = None  # of the last Event that was refused
         self._kube = kube
         self._clock = clock
         self._lines: list[str] = []
@@ -36,7 +39,8 @@ class Announcer:
         self._announce(move, str(move.outcome), reason)
 
     def _announce(self, move: Entry, what: str, detail: str) -> None:
-        message = f"refill of node {move.node} {what}: {detail}"
+        kind = "move" if move.steered else "refill"
+        message = f"{kind} of {nodes_in_words([move.node, *move.others])} {what}: {detail}"
         self.counts[what] += 1
         self._lines.append(message)
         now = iso(self._clock().replace(microsecond=0))
@@ -61,7 +65,8 @@ class Announcer:
         try:
             self._kube.create(event)
         except ZonalRiError as error:
-            self._lines.append(f"warning: the Event was not recorded: {error}")
+            self.failure = f"the Event was not recorded: {error}"
+            self._lines.append(f"warning: {self.failure}")
 
 
 def describe(slots: dict[str, int], pods: int, hourly_saving: float) -> str:
@@ -69,4 +74,14 @@ def describe(slots: dict[str, int], pods: int, hourly_saving: float) -> str:
         f"{count} vCPUs of {id}" if is_allowance(id) else f"{count} of {id}"
         for id, count in sorted(slots.items())
     )
-    return f"{pods} pods move, filling {filled}, which saves ${hourly_saving:.4f} an hour"
+    filling = f", filling {filled}" if filled else ""
+    return f"{pods} pods move{filling}, which saves ${hourly_saving:.4f} an hour"
+
+
+def in_words(move: Proposal) -> str:
+    verb = "refill" if move.slots and len(move.nodes) == 1 else "empty"
+    return f"{verb} {nodes_in_words(move.nodes)}: {describe(move.slots, move.evictions, move.hourly_saving)}"
+
+
+def nodes_in_words(nodes: Sequence[str]) -> str:
+    return f"node {nodes[0]}" if len(nodes) == 1 else f"nodes {', '.join(nodes)}"

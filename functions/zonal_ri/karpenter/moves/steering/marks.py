@@ -1,4 +1,4 @@
-"""What a run writes on Nodes and NodeClaims. Each mark says how to undo it, so a run keeps no other state.
+"""What we write on Nodes and NodeClaims to steer pods. Each mark says how to undo it.
 
 None can lapse by itself: Karpenter takes a duration for do-not-disrupt on a pod, but not on a node.
 """
@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.generated import Manifest
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
-from zonal_ri.kube.ours import APPLY_PREFIX
+from zonal_ri.kube.ours import APPLY_PREFIX, KEEP_CLEAR
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
@@ -37,6 +37,10 @@ def is_marked(manifest: Manifest) -> bool:
     return any(key.startswith(APPLY_PREFIX) for key in keys)
 
 
+def is_kept_clear(node: Manifest) -> bool:
+    return any(taint["key"] == KEEP_CLEAR for taint in _taints(node))
+
+
 def held(manifest: Manifest) -> Manifest:
     """Kept from Karpenter's consolidation. A do-not-disrupt that is there already stays the user's."""
     annotations = annotations_of(manifest)
@@ -46,7 +50,7 @@ def held(manifest: Manifest) -> Manifest:
     return _with_annotations(manifest, annotations | ours)
 
 
-def draining(node: Manifest) -> Manifest:
+def closed(node: Manifest) -> Manifest:
     return _with_our_taints(node, [DRAINING])
 
 
@@ -56,6 +60,12 @@ def avoided(node: Manifest) -> Manifest:
 
 def untainted(node: Manifest) -> Manifest:
     return _with_our_taints(node, [])
+
+
+def kept_clear(why: str | None) -> Edit:
+    """With None, it takes the taint off. A steered move that has marked the node meanwhile comes first."""
+    taints = [{"key": KEEP_CLEAR, "value": str(why), "effect": "PreferNoSchedule"}] if why else []
+    return lambda node: node if is_marked(node) else _with_our_taints(node, taints)
 
 
 def unmarked(manifest: Manifest) -> Manifest:
@@ -124,7 +134,8 @@ def _taints(manifest: Manifest) -> list[Manifest]:
 
 
 def _with_our_taints(node: Manifest, ours: list[Manifest]) -> Manifest:
-    others = [taint for taint in _taints(node) if not taint["key"].startswith(APPLY_PREFIX)]
+    """One at most, because kube-scheduler counts them."""
+    others = [taint for taint in _taints(node) if not taint["key"].startswith((APPLY_PREFIX, KEEP_CLEAR))]
     return node | {"spec": node.get("spec", {}) | {"taints": others + ours}}
 
 

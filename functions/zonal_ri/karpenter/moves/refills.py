@@ -1,54 +1,72 @@
-"""What could be moved, on the cluster as it is at one moment. No I/O."""
+"""What could be moved by drift, on the cluster as it is at one moment. No I/O."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator
+from dataclasses import replace
 from datetime import datetime
+from itertools import islice
+from math import inf
 
-from zonal_ri.accounting.not_seen import NotSeen, why_waiting
 from zonal_ri.capacity.shares import Bound
+from zonal_ri.capacity.takers import Taker
 from zonal_ri.consolidation.drift import DriftModel, Replacement
 from zonal_ri.consolidation.stuck import Stuck
-from zonal_ri.karpenter.refill.choosing import Candidates
-from zonal_ri.karpenter.refill.settings import RefillSettings
+from zonal_ri.karpenter.moves.choosing import Candidates
+from zonal_ri.karpenter.moves.history import Entry, owner_of
+from zonal_ri.karpenter.moves.outlook import Outlook, Proposal
+from zonal_ri.karpenter.moves.settings import MoveSettings
+from zonal_ri.karpenter.moves.view import supply_for
 from zonal_ri.karpenter.survey import Requests, Survey
 from zonal_ri.kube.ours import is_ours
-from zonal_ri.ledger.supply import Supply
+from zonal_ri.kube.quantities import CPU
 from zonal_ri.pricing.spare import is_allowance
 
 _MOST_TRIES = 5  # each is a whole simulation
 
 
-@dataclass
-class Outlook:
-    """What the last plan found."""
-
-    possible: list[Replacement] = field(default_factory=list)  # as if no move had to wait
-    hourly_saving_waiting: float = 0.0  # of the moves that commitments which were not read could make dearer
-    notes: list[str] = field(default_factory=list)
-    wait_ends: datetime | None = None  # the first time that one of those nodes passes its consolidateAfter
-
-    @property
-    def hourly_saving(self) -> float:
-        return round(sum(replacement.hourly_saving for replacement in self.possible), 6)
-
-    def note_waiting(self, hoped_for: float, doubts: Iterable[NotSeen]) -> None:
-        self.hourly_saving_waiting = round(max(0, hoped_for - self.hourly_saving), 6)
-        if self.hourly_saving_waiting:
-            self.notes.append(why_waiting(self.hourly_saving_waiting, doubts))
+def could_fill(survey: Survey, candidates: Candidates) -> bool:
+    """A quick test, so that an idle GPU slot does not keep a cluster of small pods planning."""
+    free = survey.free_for_moves
+    open_to = [
+        (tuple(nodepool.spec.template.spec.taints), _largest_pod(survey, survey.takers[name]))
+        for name, nodepool in survey.existing.items()
+        if free[survey.takers[name].pool_id]
+    ]
+    return any(
+        pod.requests.get(CPU, 0) <= millicores and pod.spec.tolerates(taints)
+        for node in (*candidates.movable, *candidates.for_karpenter())
+        if may_be_paid_for(node.nodepool, survey)
+        for pod in candidates.pods_of(node)
+        for taints, millicores in open_to
+    )
 
 
-class Plan:
-    def __init__(self, survey: Survey, candidates: Candidates, settings: RefillSettings) -> None:
+def may_be_paid_for(nodepool: str | None, survey: Survey) -> bool:
+    """By its NodePool alone, which spares a cluster with nothing to move from having its pods read."""
+    if not survey.claims[nodepool]:
+        return False
+    taker = survey.takers.get(nodepool or "")
+    if taker is None:
+        return nodepool in survey.pairing.eligible
+    has_lost_slots = taker.retired or survey.capacity.shares[taker.name].overfull
+    return has_lost_slots and taker.group in survey.pairing.eligible
+
+
+def _largest_pod(survey: Survey, taker: Taker) -> float:
+    """In millicores."""
+    return inf if is_allowance(taker.pool_id) else survey.slot_in_millicores(taker)
+
+
+class Refills:
+    def __init__(self, survey: Survey, candidates: Candidates, settings: MoveSettings) -> None:
         self._survey = survey
         self._candidates = candidates
         self._least = settings.min_saving
         facts = survey.facts
-        commitments = facts.known.brought_up_to_date(candidates.cluster, settings.cluster)
         self.model = DriftModel(
             candidates.cluster,
             facts.catalog,
-            Supply(facts.snapshot, commitments=commitments),
+            supply_for(survey, candidates.cluster),
             candidates.now,
             {name: taker.pool_id for name, taker in survey.takers.items() if is_allowance(taker.pool_id)},
             settings.min_fill,
@@ -57,9 +75,17 @@ class Plan:
     def estimate(self, outlook: Outlook) -> None:
         movable = {node.name for node in self._candidates.movable}
         free = self._survey.free_for_moves
-        outlook.possible = list(self.refills(movable, free))
-        if not outlook.possible and (cramped := next(self.refills_with_more_room(movable, free), None)):
-            outlook.possible = [cramped]
+        possible = list(self.refills(movable, free)) or islice(self.refills_with_more_room(movable, free), 1)
+        outlook.possible = [
+            Proposal(
+                node=each.node,
+                nodes=(each.node,),
+                slots=dict(each.slots),
+                evictions=each.evictions,
+                hourly_saving=each.hourly_saving,
+            )
+            for each in possible
+        ]
         if doubts := self._survey.facts.known.for_moves.doubts:
             hoped_for = self.model.refills(movable, free, self._least, trusting=True)
             outlook.note_waiting(sum(each.hourly_saving for each in hoped_for), doubts)
@@ -85,6 +111,23 @@ class Plan:
             if len(best.launches) == 1 and self._would_grant(self.requests_for(best)):
                 yield best
             left.remove(best.node)
+
+    def entry_for(self, replacement: Replacement, now: datetime) -> Entry:
+        candidates = self._candidates
+        node = candidates.cluster.nodes[replacement.node]
+        claim = candidates.claims[node.name]
+        pods = candidates.pods_of(node)
+        return Entry(
+            node=node.name,
+            node_claim=claim.name,
+            node_claim_uid=claim.metadata.uid or "",
+            original=candidates.budgets.family(node.nodepool or ""),
+            slots=replacement.slots,
+            hourly_saving=replacement.hourly_saving,
+            pods=len(pods),
+            owners=sorted(map(owner_of, pods)),
+            started_at=now,
+        )
 
     def requests_for(self, replacement: Replacement) -> Requests:
         claim = self._candidates.claims[replacement.node]

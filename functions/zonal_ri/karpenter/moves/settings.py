@@ -17,8 +17,9 @@ class Mode(Enum):
 
 
 @dataclass(frozen=True, kw_only=True)
-class RefillSettings:
+class MoveSettings:
     mode: Mode = Mode.ON
+    consolidates: bool = False  # whether to make any move that pays, and not only refills
     cluster: str | None = None  # as its instances are tagged; None takes every cluster's for its own
     # Karpenter takes a slot for a Pending pod within its batch of at most 10 s, once the cap has risen.
     settling_time: timedelta = timedelta(minutes=1)

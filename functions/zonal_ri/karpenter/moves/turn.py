@@ -1,21 +1,24 @@
-"""One run of `consolidate --apply`: plan, ask, make each move, clean up, and sum up."""
+"""`consolidate --apply`: plan, ask, steer each move as the loop would, clean up, and sum up."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
-from zonal_ri.consolidation.plan import Move, Plan, Settings
+from zonal_ri.consolidation.plan import Plan, Settings
 from zonal_ri.errors import ZonalRiError
-from zonal_ri.karpenter.apply import marks
-from zonal_ri.karpenter.apply.drain import Drain
-from zonal_ri.karpenter.apply.launch import NotLaunchedError, launch_nodes
-from zonal_ri.karpenter.apply.planning import plan_for, rechecked
-from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
-from zonal_ri.karpenter.apply.undo import undo_leftovers
-from zonal_ri.karpenter.apply.view import View, Viewer
+from zonal_ri.karpenter.moves.record import Record
+from zonal_ri.karpenter.moves.steering import marks
+from zonal_ri.karpenter.moves.steering.launch import NotLaunchedError
+from zonal_ri.karpenter.moves.steering.move import Steerer
+from zonal_ri.karpenter.moves.steering.session import ChangedError, Session, StoppedError, Waiting
+from zonal_ri.karpenter.moves.steering.undo import undo_leftovers
+from zonal_ri.karpenter.moves.view import View, Viewer
+from zonal_ri.karpenter.moves.whole_plan import plan_for
 
 _MOST_PLANS = 5  # a cluster that outruns this many is too busy to consolidate
+_POLL_SECONDS = 1
 _LEDGER_SECONDS = 10  # for an instance's event to reach the ledger, as a rule
 _DECIMALS = 6
 
@@ -32,21 +35,27 @@ class Outcome:
     stopped: str | None  # why the run ended early
 
 
-class Run:
+class Turn:
     """`approve` is shown each plan, and says whether to carry it out. The caller holds the Lease."""
 
     def __init__(
         self,
         session: Session,
+        record: Record,
         viewer: Viewer,
         settings: Settings,
+        *,
         approve: Callable[[Plan], bool],
+        sleep: Callable[[float], None],
         stopwatch: Callable[[], float] = time.monotonic,
     ) -> None:
         self._session = session
+        self._record = record
+        self._steerer = Steerer(session=session, record=record, settings=settings, look=viewer.view)
         self._viewer = viewer
         self._settings = settings
         self._approve = approve
+        self._sleep = sleep
         self._stopwatch = stopwatch
         self._moves_made = 0
         self._plans = 0
@@ -54,6 +63,7 @@ class Run:
     def run(self) -> tuple[Plan, Outcome]:
         """The first plan, and what came of it. Raises if it cannot begin."""
         self._require_no_refill()
+        self._record.take()
         undone = self._undo()
         for line in undone:
             self._session.progress(f"Left by an earlier run: {line}.")
@@ -104,18 +114,19 @@ class Run:
         nodes: dict[str, str] = {}  # the real name of each new node
         for number, move in enumerate(plan.moves, start=1):
             self._session.progress(f"Move {number} of {len(plan.moves)}: {', '.join(move.remove)}")
-            self._make(move, planned_on, nodes)
+            self._see_through(self._steerer.steps(move, planned_on, nodes))
+            self._see_through(self._session.wait(partial(self._node_left, move.deleted)))
+            self._session.progress(f"  removed {', '.join(move.deleted)}")
             self._moves_made += 1
 
-    def _make(self, move: Move, planned_on: View, nodes: dict[str, str]) -> None:
-        view = self._viewer.view()
-        current = rechecked(move, planned_on, nodes, view, self._settings)
-        if current.launch:
-            nodes |= launch_nodes(self._session, current, view)
-            # A launch takes minutes, and until the first eviction the move can still be dropped.
-            view = self._viewer.view()
-            current = rechecked(move, planned_on, nodes, view, self._settings)
-        Drain(self._session, current, view, unattended=self._settings.unattended).run()
+    def _see_through(self, work: Waiting) -> None:
+        for _ in work:
+            self._sleep(_POLL_SECONDS)
+
+    def _node_left(self, nodes: Iterable[str]) -> str | None:
+        """Until it has gone, it uses the budget up, and is paid for."""
+        left = (name for name in nodes if self._session.kube.get("Node", name))
+        return next((f"Karpenter to remove node {name}" for name in left), None)
 
     @contextmanager
     def _cleaning_up(self) -> Iterator[None]:
@@ -139,7 +150,9 @@ class Run:
 
     def _undo(self) -> list[str]:
         self._session.require_lease()
-        return undo_leftovers(self._session.state, dry_run=False)
+        lines = undo_leftovers(self._session.state, dry_run=False)
+        self._record.end_interrupted("it was interrupted")
+        return lines
 
     def _let_settle(self) -> None:
         """Until a node that we deleted has gone, and the ledger knows it, it uses up a budget and a slot."""
@@ -150,8 +163,8 @@ class Run:
                     return f"Karpenter to remove {kind} {manifest['metadata']['name']}"
             return None
 
-        self._session.wait(leaving)
-        self._session.sleep(_LEDGER_SECONDS)
+        self._see_through(self._session.wait(leaving))
+        self._sleep(_LEDGER_SECONDS)
 
     def _require_no_refill(self) -> None:
         for claim in self._session.state.node_claims_afresh():

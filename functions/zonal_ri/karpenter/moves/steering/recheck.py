@@ -1,24 +1,22 @@
-"""A plan that can be carried out, and whether one of its moves still holds."""
+"""Whether a move can be carried out, and still holds on the cluster as it is now."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from typing import NamedTuple
 
 from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.consolidation.checker import Checker, UnsafePlanError
-from zonal_ri.consolidation.plan import Launch, Move, Plan, Settings
-from zonal_ri.consolidation.planner import make_plan
+from zonal_ri.consolidation.plan import Launch, Move, Settings
 from zonal_ri.errors import InputError
-from zonal_ri.karpenter.apply import marks
-from zonal_ri.karpenter.apply.session import ChangedError, StoppedError
-from zonal_ri.karpenter.apply.view import View
+from zonal_ri.karpenter.moves.steering import marks
+from zonal_ri.karpenter.moves.steering.session import ChangedError
+from zonal_ri.karpenter.moves.view import View
 from zonal_ri.kube.budgets import EMPTY, UNDERUTILIZED
 from zonal_ri.kube.cluster import Cluster
-from zonal_ri.kube.labels import INSTANCE_TYPE
-from zonal_ri.kube.ours import ORIGINAL, was_generated
+from zonal_ri.kube.ours import was_generated
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.schema import Taint
 from zonal_ri.kube.shared_budgets import SharedBudgets
@@ -26,24 +24,6 @@ from zonal_ri.launches.node import NewNode, new_node
 from zonal_ri.pricing.worst_case import may_raise
 
 _ROUNDING = 1e-5  # USD an hour
-
-
-def plan_for(view: View, settings: Settings, stopwatch: Callable[[], float]) -> Plan:
-    """Raises StoppedError if there are savings, and the disruption budgets allow none of them."""
-    planning = partial(
-        make_plan,
-        view.cluster,
-        view.catalog,
-        view.supply,
-        settings,
-        view.now,
-        stopwatch,
-        staying=_undrainable(view),
-    )
-    plan = planning(within_budgets=True)
-    if not plan.moves:
-        _refuse_if_over_budget(planning())
-    return _with_slots_protected(plan, view, settings)
 
 
 def rechecked(move: Move, planned_on: View, nodes: Mapping[str, str], view: View, settings: Settings) -> Move:
@@ -54,14 +34,13 @@ def rechecked(move: Move, planned_on: View, nodes: Mapping[str, str], view: View
     for name in (*move.remove, *(nodes[new.name] for new in move.launch if new.name in nodes)):
         if name not in view.cluster.nodes:
             raise ChangedError(f"node {name} has gone")
-    blockers = (
-        _undrainable(view) | find_blockers(view.cluster, view.now, unattended=settings.unattended).nodes
-    )
+    blockers = undrainable(view) | find_blockers(view.cluster, view.now, unattended=settings.unattended).nodes
     for name in move.remove:
         if name in blockers:
             raise ChangedError(f"node {name} must stay: {blockers[name]}")
-    if over := why_over_budget(move, view.cluster, view.now):
-        raise ChangedError(over)
+    for nodes_at_once in ([move.reused] if move.reused else [], move.deleted):
+        if over := why_over_budget(move, nodes_at_once, view.cluster, view.now):
+            raise ChangedError(over)
 
     to_launch = tuple(new for new in move.launch if new.name not in nodes)
     launched = view.billed_as(nodes[new.name] for new in move.launch if new.name in nodes)
@@ -76,20 +55,21 @@ def rechecked(move: Move, planned_on: View, nodes: Mapping[str, str], view: View
     new_nodes = [*launched, *(shape_of(new, view).billed_as for new in to_launch)]
     if may_raise(view.bill.after(remove=launched), doubts, new_nodes, view.billed_as(move.remove)):
         raise ChangedError(f"the move could now raise the bill, as {in_words(doubts)[0]}")
-    pods = {
-        key: nodes.get(node, node) for key, node in _places(move, planned_on.cluster, view.cluster).items()
-    }
+    places = _places(move, planned_on.cluster, view.cluster)
+    if unneeded := {new.name for new in move.launch if new.name in move.pods.values()} - set(places.values()):
+        raise ChangedError(f"the pods that were to go to {min(unneeded)} have ended")
+    pods = {key: nodes.get(node, node) for key, node in places.items()}
     current = replace(move, launch=to_launch, pods=pods, hourly_saving=view.bill.excess_over(after) or 0.0)
-    if breach := _breach([current], view, settings):
-        raise ChangedError(breach)
+    if breach := first_breach([current], view, settings):
+        raise ChangedError(breach.reason)
     return current
 
 
-def why_over_budget(move: Move, cluster: Cluster, now: datetime) -> str | None:
-    """Old nodes that are leaving already have been counted against the budget."""
+def why_over_budget(move: Move, nodes: Iterable[str], cluster: Cluster, now: datetime) -> str | None:
+    """For those of the move's nodes that are drained together. Any that is leaving is counted already."""
     reason = UNDERUTILIZED if move.pods else EMPTY
     budgets = SharedBudgets(cluster.manifests.nodepools, cluster.nodes.values(), now, [reason])
-    old = [cluster.nodes[name] for name in move.remove if name in cluster.nodes]
+    old = [cluster.nodes[name] for name in nodes if name in cluster.nodes]
     families = Counter(budgets.family(node.nodepool or "") for node in old if not node.leaving)
     for family, needs in sorted(families.items()):
         if needs > (allows := budgets.allows(family)):
@@ -98,9 +78,8 @@ def why_over_budget(move: Move, cluster: Cluster, now: datetime) -> str | None:
 
 
 def shape_of(launch: Launch, view: View) -> NewNode:
-    offering = (launch.instance_type, launch.zone, launch.capacity_type)
     try:
-        return new_node(view.launches, view.cluster, launch.nodepool, *offering, launch.labels)
+        return new_node(view.launches, view.cluster, launch.nodepool, *launch.offering, launch.labels)
     except InputError as error:
         raise ChangedError(str(error)) from None
 
@@ -110,7 +89,7 @@ def workload_of(pod: Pod) -> Hashable:
     return pod.metadata.namespace, tuple((owner.kind, owner.name) for owner in pod.metadata.owner_references)
 
 
-def _undrainable(view: View) -> dict[str, str]:
+def undrainable(view: View) -> dict[str, str]:
     """Why we could not empty and remove each node that the planner might want to."""
     claimed = {claim.node_name for claim in view.node_claims}
     closed = (Taint.model_validate(marks.DRAINING),)
@@ -124,47 +103,14 @@ def _undrainable(view: View) -> dict[str, str]:
     return reasons
 
 
-def _refuse_if_over_budget(unbounded: Plan) -> None:
-    for move in unbounded.moves:
-        for over in move.overruns:
-            raise StoppedError(
-                f"${unbounded.hourly_saving:,.4f} an hour could be saved, but the disruption budget of "
-                f"NodePool {over.nodepool} allows {over.allows} nodes at once, not {over.needs}"
-            )
-
-
-def _with_slots_protected(plan: Plan, view: View, settings: Settings) -> Plan:
-    """Discounted launches go to generated NodePools, where Karpenter does not consolidate them away."""
-    moves = list(plan.moves)
-    for index, move in enumerate(plan.moves):
-        protected = replace(move, launch=tuple(_in_generated_nodepool(new, view) for new in move.launch))
-        trial = [*moves[:index], protected, *moves[index + 1 :]]
-        # The cap may be reached, or a pod may select the original by name.
-        if protected != move and not _breach(trial, view, settings):
-            moves = trial
-
+def unprotected_launches(move: Move, view: View) -> list[Launch]:
+    """Those that a commitment pays for, in a NodePool where Karpenter sees only their list price."""
     nodepools = view.cluster.manifests.nodepools
-    warnings = [
-        f"{new.name} fills {'an RI slot' if new.pool_id else 'a commitment'} in NodePool {new.nodepool}, "
-        "where Karpenter sees only its list price "
-        "and may consolidate it away. A NodePool generated by karpenter sync would protect it"
-        for move in moves
+    return [
+        new
         for new in move.launch
-        if _is_discounted(new, view) and not was_generated(nodepools[new.nodepool])
+        if not (new.reuses or was_generated(nodepools[new.nodepool])) and _is_discounted(new, view)
     ]
-    return replace(plan, moves=tuple(moves), warnings=(*plan.warnings, *warnings))
-
-
-def _in_generated_nodepool(launch: Launch, view: View) -> Launch:
-    if launch.pool_id:
-        nodepools = view.generated_for(launch.pool_id)
-    else:
-        nodepools = view.for_allowances() if _is_discounted(launch, view) else []
-    for generated in nodepools:
-        takes_the_type = generated.requirements[INSTANCE_TYPE].admits(launch.instance_type)
-        if generated.metadata.annotations.get(ORIGINAL) == launch.nodepool and takes_the_type:
-            return replace(launch, nodepool=generated.name)
-    return launch
 
 
 def _is_discounted(launch: Launch, view: View) -> bool:
@@ -193,7 +139,18 @@ def _places(move: Move, planned_on: Cluster, cluster: Cluster) -> dict[str, str]
     return places
 
 
-def _breach(moves: Iterable[Move], view: View, settings: Settings) -> str | None:
+class Breach(NamedTuple):
+    position: int  # of the move
+    reason: str
+
+
+def passing(moves: list[Move], view: View, settings: Settings) -> list[Move]:
+    """Up to the first that breaks a rule."""
+    breach = first_breach(moves, view, settings) if moves else None
+    return moves[: breach.position] if breach else moves
+
+
+def first_breach(moves: Iterable[Move], view: View, settings: Settings) -> Breach | None:
     checker = Checker(
         view.cluster,
         view.launches,
@@ -202,9 +159,10 @@ def _breach(moves: Iterable[Move], view: View, settings: Settings) -> str | None
         view.now,
         view.supply.commitments,
     )
-    try:
-        for move in moves:
+    for position, move in enumerate(moves):
+        try:
             checker.replay(move, under_way=True)
-    except UnsafePlanError as error:
-        return str(error).partition(": ")[2]  # the first part is about a plan that was never shown
+        except UnsafePlanError as error:
+            # The first part is about a plan that was never shown.
+            return Breach(position, str(error).partition(": ")[2])
     return None

@@ -1,4 +1,4 @@
-"""The cluster and the ledger as they are now, as if this run had left no mark on them."""
+"""The cluster and the ledger as they are now, as if our moves had left no mark on them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -9,19 +9,23 @@ from functools import cached_property
 from zonal_ri.accounting.commitments import NOT_GIVEN, Commitments
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
-from zonal_ri.capacity.runs import OwnLaunches, within_reach
+from zonal_ri.accounting.times import Clock
+from zonal_ri.capacity.runs import OwnLaunches, within_reach, without_the_departed
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.consolidation.plan import Launch
 from zonal_ri.consolidation.search.hosts import node_billed_as
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports
-from zonal_ri.karpenter.apply import marks
-from zonal_ri.karpenter.apply.session import Session, StoppedError
+from zonal_ri.karpenter.moves.history import History
+from zonal_ri.karpenter.moves.steering import marks
+from zonal_ri.karpenter.moves.steering.session import StoppedError
+from zonal_ri.karpenter.survey import Survey
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.nodepools import NodeClaim, NodePool
 from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.ours import POOL, was_generated
 from zonal_ri.kube.quantities import CPU, ONE
+from zonal_ri.kube.state import ClusterState
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.client import Ledger
 from zonal_ri.ledger.supply import Supply, require_supply
@@ -83,11 +87,12 @@ class View:
 
 
 class Viewer:
-    """Takes the views of one run, and remembers what a single reading cannot show."""
+    """Takes the views of one `--apply`, and remembers what a single reading cannot show."""
 
     def __init__(
         self,
-        session: Session,
+        state: ClusterState,
+        clock: Clock,
         catalog: Catalog,
         pools: Ledger | Iterable[Offering],
         files: Exports,
@@ -98,7 +103,8 @@ class Viewer:
         self._commitments = NOT_GIVEN
         self._next_read: datetime | None = None
         self._fleet_when_read: list[PoolKey] = []
-        self._session = session
+        self._state = state
+        self._clock = clock
         self._catalog = catalog
         self._pools = pools if isinstance(pools, Ledger) else tuple(pools)
         self._files = files
@@ -107,18 +113,21 @@ class Viewer:
 
     def avoid(self, launch: Launch) -> None:
         """Its offering is left out of every later view."""
-        self._sold_out.add((launch.instance_type, launch.zone, launch.capacity_type))
+        self._sold_out.add(launch.offering)
 
     def view(self, *, fresh: bool = True) -> View:
         """With `fresh`, a ledger that is stale stops the run."""
         supply = require_supply(self._pools)
-        if fresh and (reason := _why_not_fresh(supply)):
-            raise StoppedError(f"nothing is moved without a fresh ledger: {reason}")
+        if fresh:
+            _require_fresh(supply)
+        cluster = self._state.cluster_afresh()
+        if cluster.unreadable:  # a run promises a saving on the whole fleet
+            raise InputError(f"the cluster: {cluster.unreadable[0].reason}")
         view = View(
-            cluster=replace(without_marks(self._session.state.cluster_afresh()), files=self._files),
+            cluster=replace(without_marks(cluster), files=self._files),
             catalog=self._catalog,
             supply=supply,
-            now=self._session.clock(),
+            now=self._clock(),
         )
         running = Counter(instance.to_ec2 for instance in _instances(view.cluster))
         pools = []
@@ -156,10 +165,43 @@ class Viewer:
         )
 
 
+def supply_for(survey: Survey, cluster: Cluster) -> Supply:
+    """For the loop, whose ledger and commitments trail the cluster."""
+    facts = survey.facts
+    karpenters = [node for node in cluster.nodes.values() if node.nodepool and node.is_ec2]
+    running = Counter(node_billed_as(cluster, node).to_ec2 for node in karpenters)
+    pools = [
+        without_the_departed(pool, facts.cluster, running[BilledAs.in_pool(pool)])
+        for pool in facts.snapshot.offerings
+    ]
+    return Supply(
+        replace(facts.snapshot, offerings=tuple(pools)),
+        commitments=facts.known.brought_up_to_date(cluster, facts.cluster),
+    )
+
+
+def view_for_the_loop(survey: Survey, cluster: Cluster, history: History, now: datetime) -> View:
+    """It offers the slots that capacity/ leaves for moves, less those where a launch has failed lately."""
+    supply = supply_for(survey, cluster)
+    _require_fresh(supply)
+    # Outside a generated NodePool, Karpenter would consolidate an RI node away.
+    reachable = {survey.takers[name].pool_id for name in survey.existing} - history.paused_pools(now)
+    free = survey.free_within_shares
+    pools = [
+        within_reach(pool, free[pool.pool_id] if pool.pool_id in reachable else 0)
+        for pool in supply.snapshot.offerings
+    ]
+    supply = replace(
+        supply,
+        snapshot=replace(supply.snapshot, offerings=tuple(pools)),
+        unavailable=frozenset(history.paused_offerings(now)),
+    )
+    return View(cluster=cluster, catalog=survey.facts.catalog, supply=supply, now=now)
+
+
 def without_marks(cluster: Cluster) -> Cluster:
-    """Raises InputError if any object cannot be read, since a run promises a saving on the whole fleet."""
-    if cluster.unreadable:
-        raise InputError(f"the cluster: {cluster.unreadable[0].reason}")
+    if not any(node.marked_by_apply for node in cluster.objects["Node"]):
+        return cluster
     documents = list(map(dict, cluster.documents["Node"]))
     nodes = list(cluster.objects["Node"])
     for position, document in enumerate(documents):
@@ -173,7 +215,8 @@ def _instances(cluster: Cluster) -> list[BilledAs]:
     return [node_billed_as(cluster, node) for node in cluster.nodes.values() if node.is_ec2]
 
 
-def _why_not_fresh(supply: Supply) -> str | None:
-    if stale := [pool.pool_id for pool in supply.snapshot.offerings if pool.stale]:
-        return f"the count of {stale[0]} is stale"
-    return None if supply.snapshot.complete else "no sweep has finished lately"
+def _require_fresh(supply: Supply) -> None:
+    stale = [pool.pool_id for pool in supply.snapshot.offerings if pool.stale]
+    if stale or not supply.snapshot.complete:
+        reason = f"the count of {stale[0]} is stale" if stale else "no sweep has finished lately"
+        raise StoppedError(f"nothing is moved without a fresh ledger: {reason}")

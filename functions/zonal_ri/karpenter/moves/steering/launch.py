@@ -2,17 +2,16 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 from zonal_ri.consolidation.plan import Launch, Move
-from zonal_ri.karpenter.apply import marks
-from zonal_ri.karpenter.apply.planning import shape_of
-from zonal_ri.karpenter.apply.session import ChangedError, Session, StoppedError
-from zonal_ri.karpenter.apply.view import View
 from zonal_ri.karpenter.generated import Manifest
+from zonal_ri.karpenter.moves.steering import marks
+from zonal_ri.karpenter.moves.steering.recheck import shape_of
+from zonal_ri.karpenter.moves.steering.session import ChangedError, Session, StoppedError, Waiting
+from zonal_ri.karpenter.moves.view import View
 from zonal_ri.kube import labels, quantities
-from zonal_ri.kube.nodepools import NodeClaim, NodePool
-from zonal_ri.kube.nodes import Node
+from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.objects import parse_node_claim
 from zonal_ri.kube.ours import was_generated
 from zonal_ri.kube.pods import Pod
@@ -32,31 +31,30 @@ class NotLaunchedError(ChangedError):
         self.launch = launch
 
 
-def launch_nodes(session: Session, move: Move, view: View) -> dict[str, str]:
-    """Waits until every new node can take pods. Returns each one's real name, by its name in the plan."""
-    _require_limits(move, view)
+def launch_nodes(session: Session, move: Move, view: View, nodes: dict[str, str]) -> Waiting:
+    """Until every new node can take pods. `nodes` gains each one's real name, by its name in the plan."""
+    launches = [new for new in move.launch if not new.reuses]
+    _require_limits(launches, move.deleted, view)
     node_claims = {}
-    for new in move.launch:
+    for new in launches:
         pods = [pod for pod in view.cluster.pods if move.pods.get(pod.key) == new.name]
         session.require_lease()
         created = session.kube.create(node_claim(new, view.cluster.manifests.nodepools[new.nodepool], pods))
         node_claims[new.name] = created["metadata"]["name"]
         session.progress(f"  launching {new.name}, {new.instance_type}, as NodeClaim {node_claims[new.name]}")
 
-    nodes: dict[str, str] = {}
-
     def look() -> str | None:
-        for new in move.launch:
+        ready = {node.name for node in session.state.nodes() if node.ready}
+        for new in launches:
             manifest = session.kube.get("NodeClaim", node_claims[new.name])
             if manifest is None or (claim := parse_node_claim(manifest)).deleting:
                 raise NotLaunchedError(new)
-            if node := _ready_node(session, claim):
-                nodes[new.name] = node
+            if claim.initialized and claim.node_name and claim.node_name in ready:
+                nodes[new.name] = claim.node_name
         starting = [claim for name, claim in node_claims.items() if name not in nodes]
         return f"NodeClaim {starting[0]} to be initialized" if starting else None
 
-    session.wait(look)
-    return nodes
+    yield from session.wait(look)
 
 
 def node_claim(launch: Launch, nodepool: NodePool, pods: Iterable[Pod]) -> Manifest:
@@ -119,11 +117,11 @@ def _some_value(wanted: Requirement) -> str:
     return next(filter(wanted.admits, numbers), str(first))
 
 
-def _require_limits(move: Move, view: View) -> None:
+def _require_limits(every_launch: list[Launch], deleted: Collection[str], view: View) -> None:
     """Karpenter does not apply `limits` to our NodeClaims, and a plan does not see launches under way."""
-    for name in sorted({new.nodepool for new in move.launch}):
+    for name in sorted({new.nodepool for new in every_launch}):
         nodepool = view.cluster.manifests.nodepools[name]
-        launches = [new for new in move.launch if new.nodepool == name]
+        launches = [new for new in every_launch if new.nodepool == name]
         if was_generated(nodepool) and len(launches) > view.slots_under_cap(
             nodepool, launches[0].instance_type
         ):
@@ -134,7 +132,7 @@ def _require_limits(move: Move, view: View) -> None:
             added.update({**shape_of(new, view).capacity, "nodes": quantities.ONE})
         in_use = Counter[str]()
         for claim in view.staying_in(name):
-            if claim.node_name not in move.remove:  # as in Karpenter's own replacements
+            if claim.node_name not in deleted:  # as in Karpenter's own replacements
                 # Until it is launched, all that is known is what it requests.
                 in_use.update((claim.capacity or claim.requests) | {"nodes": quantities.ONE})
         for resource, limit in nodepool.spec.limits.items():
@@ -142,9 +140,3 @@ def _require_limits(move: Move, view: View) -> None:
                 raise StoppedError(
                     f"with its launches under way, NodePool {name} would pass its limit on {resource}"
                 )
-
-
-def _ready_node(session: Session, claim: NodeClaim) -> str | None:
-    name = claim.node_name
-    node = session.kube.get("Node", name) if claim.initialized and name else None
-    return name if node and Node.model_validate(node).ready else None

@@ -1,4 +1,4 @@
-"""Starts a move, follows it, and cancels it if it must.
+"""Starts a move by drift, follows it, and cancels it if it must.
 
     marked ──► begun: Karpenter has tainted the node and is launching ──► done: the NodeClaim is gone
       │          └──► missed: the replacement did not start, or was a paid node
@@ -8,18 +8,15 @@ All of the state is in the cluster: the mark on the NodeClaim, and the history o
 """
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from zonal_ri.accounting.times import Clock
-from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter import drift_marks
-from zonal_ri.karpenter.apply import undo_leftovers
-from zonal_ri.karpenter.refill.choosing import Candidates
-from zonal_ri.karpenter.refill.events import Announcer
-from zonal_ri.karpenter.refill.history import HISTORY, Entry, History, Outcome, owner_of
-from zonal_ri.karpenter.refill.settings import Mode, RefillSettings
-from zonal_ri.kube.lease import MOVES, Lease
+from zonal_ri.karpenter.moves.choosing import Candidates
+from zonal_ri.karpenter.moves.history import Entry, Outcome, owner_of
+from zonal_ri.karpenter.moves.record import Record
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.objects import parse_node_claim
 from zonal_ri.kube.state import ClusterState
@@ -28,103 +25,66 @@ from zonal_ri.kube.state import ClusterState
 _TIME_TO_BEGIN = timedelta(minutes=5)
 
 
-class Mover:
-    def __init__(
-        self,
-        state: ClusterState,
-        settings: RefillSettings,
-        clock: Clock,
-        stopwatch: Callable[[], float],
-    ) -> None:
-        self.history = History()
-        self.announcer = Announcer(state.kube, clock)
+class Drifter:
+    """Its callers hold the record's Lease."""
+
+    def __init__(self, state: ClusterState, record: Record, settings: MoveSettings, clock: Clock) -> None:
         self._kube = state.kube
         self._state = state
+        self._record = record
         self._settings = settings
         self._clock = clock
-        self._lease = Lease(state.kube, MOVES, stopwatch)
 
-    def read_history(self) -> None:
-        if not self._lease.held:
-            self._lease.look()
-            self.history = History.read(self._lease.annotation(HISTORY))
+    @property
+    def _under_way(self) -> list[Entry]:
+        return [move for move in self._record.history.under_way if not move.steered]
 
     def follow(self, claims: Sequence[NodeClaim], pool_ids: Mapping[str, str], free: Counter[str]) -> bool:
         """Returns whether another move may start. `pool_ids` has the pool of each generated NodePool."""
         marked = {claim.name for claim in claims if claim.marked_by_refill}
-        if not (marked or self.history.under_way):
-            return True
-        if not self._take_lease():
-            return False
-        for name in marked - {move.node_claim for move in self.history.under_way}:
+        for name in marked - {move.node_claim for move in self._under_way}:
             drift_marks.unmark(self._kube, name)
         has_its_slots = []
-        for move in self.history.under_way:
+        for move in self._under_way:
             manifest = self._kube.get("NodeClaim", move.node_claim)  # our copy may not show the mark yet
             if manifest is None:
-                self._end(move, *_how_it_went(move, claims, pool_ids))
+                self._record.end(move, *_how_it_went(move, claims, pool_ids))
                 continue
             claim = parse_node_claim(manifest)
             if claim.leaving:
-                self._note_begun(move)
+                self._record.note_begun(move)
                 if not claim.deleting:
                     drift_marks.restore_hash(self._kube, manifest)
                 has_its_slots.append(claim.deleting or not _launched_in(move, claims).isdisjoint(pool_ids))
             elif reason := self._why_cancel(move, claim, free):
                 drift_marks.unmark(self._kube, move.node_claim)
-                self._end(move, Outcome.MISSED if move.begun else Outcome.CANCELLED, reason)
+                self._record.end(move, Outcome.MISSED if move.begun else Outcome.CANCELLED, reason)
             else:
                 has_its_slots.append(False)
-        self._release_if_idle()
         return all(has_its_slots)
 
-    def undo_killed_apply(self) -> bool:
-        """False if `consolidate --apply` is still running. It holds the Lease until it ends."""
-        if not self._take_lease():
-            return False
-        try:
-            self.announcer.tell(undo_leftovers(self._state, dry_run=False))
-        finally:
-            self._release_if_idle()
-        return True
-
-    def someone_else_is_moving(self) -> bool:
-        if self._take_lease():
-            self._release_if_idle()
-            return False
-        return True
-
     def start(self, move: Entry, planned_on: NodeClaim) -> bool:
-        """False if the cluster has changed since the plan, or someone else is moving nodes."""
-        if not self._take_lease():
+        """False if the cluster has changed since the plan."""
+        manifest = self._kube.get("NodeClaim", move.node_claim)
+        if (
+            manifest is None
+            or _standing(parse_node_claim(manifest)) != _standing(planned_on)
+            or self._new_blocker(move, planned_on)
+        ):
             return False
-        try:
-            manifest = self._kube.get("NodeClaim", move.node_claim)
-            if (
-                manifest is None
-                or _standing(parse_node_claim(manifest)) != _standing(planned_on)
-                or self._new_blocker(move, planned_on)
-            ):
-                return False
-            # The entry comes first. One with no mark is harmless, but a mark with no entry is undone.
-            self.history.moves.append(move)
-            self._save_history()
-            drift_marks.mark(self._kube, manifest)
-        finally:
-            self._release_if_idle()
-        self.announcer.started(move)
+        # The entry comes first. One with no mark is harmless, but a mark with no entry is undone.
+        self._record.add(move)
+        drift_marks.mark(self._kube, manifest)
+        self._record.announcer.started(move)
         return True
 
     def hand_over(self) -> None:
         """Before a clean stop. Nobody will follow a move that has not begun, so it is cancelled."""
-        if not self._lease.held:
-            return
-        for move in self.history.under_way:
+        for move in self._under_way:
             manifest = self._kube.get("NodeClaim", move.node_claim)
             if manifest and not parse_node_claim(manifest).leaving:
                 drift_marks.unmark(self._kube, move.node_claim)
-                self._end(move, Outcome.CANCELLED, "sync is stopping")
-        self._lease.release()
+                self._record.end(move, Outcome.CANCELLED, "sync is stopping")
 
     def _why_cancel(self, move: Entry, claim: NodeClaim, free: Counter[str]) -> str | None:
         if move.begun:
@@ -149,7 +109,7 @@ class Mover:
         candidates = Candidates(
             cluster=cluster,
             claims={move.node: claim},
-            history=self.history,
+            history=self._record.history,
             settings=self._settings,
             now=self._clock(),
         )
@@ -157,31 +117,6 @@ class Mover:
         if len(pods) > move.pods or any(owner_of(pod) not in move.owners for pod in pods):
             return "another pod has come to the node"
         return candidates.why_not_movable(node)
-
-    def _note_begun(self, move: Entry) -> None:
-        if not move.begun:
-            move.begun = True
-            self._save_history()
-
-    def _end(self, move: Entry, outcome: Outcome, reason: str) -> None:
-        move.outcome = outcome
-        move.ended_at = self._clock()
-        self._save_history()
-        self.announcer.ended(move, reason)
-
-    def _take_lease(self) -> bool:
-        self._lease.contend()
-        if self._lease.error:
-            raise KubernetesError(self._lease.error)
-        self.history = History.read(self._lease.annotation(HISTORY))
-        return self._lease.held
-
-    def _release_if_idle(self) -> None:
-        if not self.history.under_way:
-            self._lease.release()
-
-    def _save_history(self) -> None:
-        self._lease.annotate(HISTORY, self.history.annotation(self._clock()))
 
 
 def _standing(claim: NodeClaim) -> tuple[object, ...]:

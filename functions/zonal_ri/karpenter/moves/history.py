@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 from enum import StrEnum
-from typing import Self
+from typing import Self, TypeVar
 
 from pydantic import AwareDatetime, BaseModel, ValidationError
 
@@ -13,6 +13,7 @@ from zonal_ri.kube.pods import Pod
 
 HISTORY = "zonal-ri/refill-history"
 
+_LONGEST_ANNOTATION = 200_000  # Kubernetes allows 256 KiB
 _HOUR = timedelta(hours=1)
 _REMEMBERED = timedelta(hours=12)
 _FIRST_PAUSE = timedelta(minutes=15)
@@ -20,24 +21,30 @@ _LONGEST_PAUSE = timedelta(hours=4)
 # An evicted pod's successor can start a while after its old node has gone.
 _TIME_TO_RETURN = timedelta(minutes=10)
 
+Subject = TypeVar("Subject")
+
 
 class Outcome(StrEnum):
     DONE = "done"
     CANCELLED = "cancelled"  # the node stayed
-    MISSED = "missed"  # Karpenter could not launch into the slot
+    MISSED = "missed"  # the launch failed, or Karpenter did not launch into the slot
 
 
 class Entry(BaseModel):
     node: str
+    others: list[str] = []  # the other nodes that it empties
     node_claim: str
     node_claim_uid: str
     original: str
     slots: dict[str, int]  # by pool id
+    offerings: list[tuple[str, str, str]] = []  # that we launch ourselves: type, zone and capacity type
     hourly_saving: float
     pods: int
     owners: list[str]  # of each pod that it moves, as `owner_of` gives them
     started_at: AwareDatetime
-    begun: bool = False  # whether Karpenter has been seen to begin
+    steered: bool = False  # made by us, and not by drift
+    begun: bool = False  # whether Karpenter has been seen to begin, or we have come to the evictions
+    interrupted: bool = False  # whoever was steering it was stopped or killed
     ended_at: AwareDatetime | None = None
     outcome: Outcome | None = None
 
@@ -53,7 +60,8 @@ class History(BaseModel):
         except ValidationError:
             return cls()
 
-    def annotation(self, now: datetime) -> str:
+    def forget(self, now: datetime) -> None:
+        """A failure is remembered for longer than its pods, since the next one doubles its pause."""
         kept = []
         for move in self.moves:
             age = now - (move.ended_at or now)
@@ -61,7 +69,13 @@ class History(BaseModel):
                 kept.append(move)
             elif age < _REMEMBERED and move.outcome is not Outcome.DONE:
                 kept.append(move.model_copy(update={"owners": []}))
-        return History(moves=kept).model_dump_json(exclude_defaults=True)
+        self.moves = kept
+        # `consolidate --apply` can move a whole cluster in an hour.
+        while len(self.annotation()) > _LONGEST_ANNOTATION and self.moves[0].outcome:
+            del self.moves[0]
+
+    def annotation(self) -> str:
+        return self.model_dump_json(exclude_defaults=True)
 
     @property
     def under_way(self) -> list[Entry]:
@@ -72,28 +86,42 @@ class History(BaseModel):
 
     def paused_nodes(self, now: datetime) -> set[str]:
         failed = [move for move in self.moves if move.outcome in (Outcome.CANCELLED, Outcome.MISSED)]
-        return _paused(((move.node, move) for move in failed), now)
+        to_blame = (move for move in failed if not move.interrupted)
+        return _paused(((node, move) for move in to_blame for node in (move.node, *move.others)), now)
 
     def paused_pools(self, now: datetime) -> set[str]:
-        missed = [move for move in self.moves if move.outcome is Outcome.MISSED]
-        return _paused(((pool_id, move) for move in missed for pool_id in move.slots), now)
+        return _paused(((pool_id, move) for move in self._missed for pool_id in move.slots), now)
+
+    def paused_offerings(self, now: datetime) -> set[tuple[str, str, str]]:
+        return _paused(((offering, move) for move in self._missed for offering in move.offerings), now)
+
+    @property
+    def _missed(self) -> list[Entry]:
+        return [move for move in self.moves if move.outcome is Outcome.MISSED]
 
     def moved_lately(self, pods: Iterable[Pod], now: datetime) -> set[str]:
         """The keys of the pods that stand for those evicted in the last hour.
 
-        An evicted pod returns under a new name. It is taken to be its owner's first to start after the move.
+        An evicted pod returns under a new name. It is taken to be its owner's first to start after the move,
+        of those that are still running, since Karpenter may have moved it again.
         """
-        moves = [move for move in self.moves if move.outcome is not Outcome.CANCELLED]
-        young = [pod for pod in pods if now - (pod.start_time or now) < _HOUR] if moves else []
+        moves = [
+            move
+            for move in self.moves
+            if (move.begun or move.outcome is not Outcome.CANCELLED)
+            and now - (move.ended_at or now) < _HOUR + _TIME_TO_RETURN
+        ]
+
+        def start_of(pod: Pod) -> datetime:
+            return pod.start_time or pod.metadata.creation_timestamp or now
+
+        young = [pod for pod in pods if now - start_of(pod) < _HOUR] if moves else []
         awaited = [(move, Counter(move.owners)) for move in moves]
         moved = set()
-        for pod in sorted(young, key=lambda pod: pod.start_time or now):
+        for pod in sorted(young, key=start_of):
             owner = owner_of(pod)
             for move, owners in awaited:
-                in_time = (
-                    move.started_at <= (pod.start_time or now) <= (move.ended_at or now) + _TIME_TO_RETURN
-                )
-                if in_time and owners[owner] > 0:
+                if move.started_at.replace(microsecond=0) <= start_of(pod) and owners[owner] > 0:
                     owners[owner] -= 1
                     moved.add(pod.key)
                     break
@@ -106,9 +134,9 @@ def owner_of(pod: Pod) -> str:
     return hashlib.sha256(repr((pod.metadata.namespace, owners)).encode()).hexdigest()[:8]
 
 
-def _paused(failures: Iterable[tuple[str, Entry]], now: datetime) -> set[str]:
+def _paused(failures: Iterable[tuple[Subject, Entry]], now: datetime) -> set[Subject]:
     """The pause after a failure doubles with each one before it."""
-    earlier = Counter[str]()
+    earlier = Counter[Subject]()
     paused = set()
     for subject, move in failures:
         pause = min(_FIRST_PAUSE * 2 ** min(earlier[subject], 10), _LONGEST_PAUSE)

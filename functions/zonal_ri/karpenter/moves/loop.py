@@ -1,0 +1,329 @@
+"""One step of `sync`'s moves: follow those under way, and plan the next when that is due.
+
+Only one move at a time is steered, or waits for Karpenter to launch its replacement. Each is thus planned on
+a cluster that already shows the NodeClaims of those before it, and no two can count on the same slot.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+
+from zonal_ri.accounting.not_seen import NotSeen
+from zonal_ri.accounting.offerings import Snapshot
+from zonal_ri.accounting.times import Clock
+from zonal_ri.capacity.rooms import is_claim_of
+from zonal_ri.catalog.catalog import Catalog
+from zonal_ri.collector import collector_paused
+from zonal_ri.consolidation.checker import UnsafePlanError
+from zonal_ri.consolidation.plan import Move
+from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
+from zonal_ri.karpenter.moves.aside import Aside
+from zonal_ri.karpenter.moves.choosing import Candidates
+from zonal_ri.karpenter.moves.clearing import keep_clear, to_keep_clear
+from zonal_ri.karpenter.moves.consolidating import Consolidator, proposal_of
+from zonal_ri.karpenter.moves.mover import Mover
+from zonal_ri.karpenter.moves.outlook import Outlook, saving_of
+from zonal_ri.karpenter.moves.refills import Refills, could_fill, may_be_paid_for
+from zonal_ri.karpenter.moves.room import RoomForAMove
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
+from zonal_ri.karpenter.moves.settling import Settling
+from zonal_ri.karpenter.moves.steering.move import slots_filled_by
+from zonal_ri.karpenter.moves.steering.session import ChangedError, StoppedError
+from zonal_ri.karpenter.moves.view import View
+from zonal_ri.karpenter.survey import Facts, Requests, Survey, Surveyor
+from zonal_ri.kube.cluster import Cluster
+from zonal_ri.kube.state import ClusterState
+from zonal_ri.last_result import LastResult
+
+# Planning takes seconds in a large cluster, so it is not repeated for every pod that comes or goes.
+_REFILL_AFTER_A_CHANGE = timedelta(seconds=30)
+_CONSOLIDATE_AFTER_A_CHANGE = timedelta(seconds=10)
+_REPLAN_ANYWAY = timedelta(minutes=5)  # budgets, pauses and protections also change with the time
+_SOMEONE_ELSE = "refill waits: someone else holds the Lease for moves"
+_ROUNDING = 1e-5  # USD an hour
+
+
+@dataclass(frozen=True)
+class _Situation:
+    free: Counter[str]
+    settled: Counter[str]
+    doubts: tuple[NotSeen, ...]
+    own_claims: frozenset[str]
+    cluster: Cluster
+    moves: list[tuple[bool, bool]]  # whether each has begun, and has ended
+
+
+class MoveLoop:
+    """`may_write` is asked just before each write."""
+
+    def __init__(
+        self,
+        state: ClusterState,
+        clock: Clock,
+        settings: MoveSettings,
+        *,
+        stopwatch: Callable[[], float] = time.monotonic,
+        may_write: Callable[[], bool] = lambda: True,
+    ) -> None:
+        self._clock = clock
+        self._settings = settings
+        self._stopwatch = stopwatch
+        self._may_write = may_write
+        self._state = state
+        self._surveyor = Surveyor()
+        self._kept_clear = LastResult[dict[str, str]]()
+        self._has_kept_clear = False
+        self.mover = Mover(state, settings, clock, stopwatch, may_write)
+        self.record = self.mover.record
+        self.stand_by()
+
+    def stand_by(self) -> None:
+        """Forget what another replica, while it leads, would put out of date."""
+        self.outlook = Outlook()
+        self.mover.stand_by()
+        self._doubts: tuple[NotSeen, ...] = ()
+        self._own_claims: frozenset[str] = frozenset()
+        self._last_plan: tuple[datetime, _Situation] | None = None
+        self._settling = Settling(self._settings.settling_time)
+        self._aside = Aside()
+        self._room = RoomForAMove()
+        self._consolidator = Consolidator(self._settings, self._stopwatch)
+
+    def hand_over(self) -> None:
+        """Before a clean stop, so that no mark outlives us."""
+        self.mover.hand_over()
+        if self._has_kept_clear:
+            keep_clear(self._state, {}, self._state.nodes(afresh=True))
+
+    @property
+    def requests(self) -> Requests:
+        """For `sync`'s next pass."""
+        return replace(self._room.requests, paused=self._aside.paused)
+
+    def step(self, catalog: Catalog, snapshot: Snapshot, known: KnownCommitments = NOT_CONSIDERED) -> None:
+        now = self._clock()
+        settings = self._settings
+        objects = self._state.objects()
+        claims = objects.node_claims
+        facts = Facts(
+            cluster=settings.cluster,
+            objects=objects,
+            catalog=catalog,
+            snapshot=snapshot.at(now),
+            now=now,
+            known=known,
+            requests=self.requests,
+        )
+        survey = self._surveyor.survey(facts)
+        free = survey.free_for_moves
+        settled = self._settling.settled(free, now)
+        self._doubts = known.for_moves.doubts
+        self._own_claims = frozenset(
+            each.claim_id for each in snapshot.claims if is_claim_of(settings.cluster, each)
+        )
+        self._aside.follow({claim.node_name for claim in claims if not claim.leaving}, now)
+        if not self.mover.steers:  # our own moves are not planned during a pause
+            self._aside.give_way_to_apply({claim.name for claim in claims if claim.marked_by_apply}, now)
+
+        if settings.mode is not Mode.DRY_RUN:
+            may_start = self.mover.follow(survey)
+            self._keep_clear(now)
+            if self.mover.waits_for_apply:
+                self.outlook.notes = ["refill waits: consolidate --apply is running"]
+            if not may_start:
+                return
+        self._room.follow(now)
+        has_a_chance = (free or settings.consolidates) and any(
+            may_be_paid_for(name, survey) for name in list(survey.claims)
+        )
+        if self.requests != facts.requests:
+            self._last_plan = None  # the next step plans, once the caps are back
+        elif self._aside.for_nodes:
+            return  # a plan would rest on caps that are about to reopen
+        elif not has_a_chance:
+            self.outlook = Outlook()
+            self._last_plan = None
+            self._consolidator.wanted_back = set()
+        elif self._room.is_ready(survey) or self._plan_is_due(free, settled, now):
+            self._last_plan = (now, self._situation(free, settled))
+            self._plan(survey, settled)
+
+    def _keep_clear(self, now: datetime) -> None:
+        wanted: dict[str, str] = {}
+        if self._settings.consolidates:
+            cluster = self._state.cluster()
+            wanted_back = self._consolidator.wanted_back
+            wanted = self._kept_clear.of(
+                (cluster, wanted_back), lambda: dict(to_keep_clear(cluster, wanted_back, now))
+            )
+        self._has_kept_clear |= bool(wanted)
+        if self._may_write():
+            keep_clear(self._state, wanted, self._state.nodes())
+
+    def _situation(self, free: Counter[str], settled: Counter[str]) -> _Situation:
+        return _Situation(
+            free, settled, self._doubts, self._own_claims, self._state.cluster(), self._progress()
+        )
+
+    def _progress(self) -> list[tuple[bool, bool]]:
+        return [(move.begun, move.outcome is not None) for move in self.record.history.moves]
+
+    def _plan_is_due(self, free: Counter[str], settled: Counter[str], now: datetime) -> bool:
+        if self._last_plan is None:
+            return True
+        planned_at, then = self._last_plan
+        if now - planned_at >= _REPLAN_ANYWAY or self._doubts != then.doubts:
+            return True
+        # A launch of ours is both claimed and counted for a moment, which hides a slot from the plan.
+        if then.own_claims - self._own_claims:
+            return True
+        if self.outlook.wait_ends and now >= self.outlook.wait_ends:
+            return True
+        if self._settings.mode is Mode.ON and (settled - then.settled or self._progress() != then.moves):
+            return True
+        rest = _CONSOLIDATE_AFTER_A_CHANGE if self._settings.consolidates else _REFILL_AFTER_A_CHANGE
+        return now - planned_at >= rest and self._situation(free, settled) != then
+
+    @collector_paused()
+    def _plan(self, survey: Survey, settled: Counter[str]) -> None:
+        cluster = self.mover.cluster()
+        candidates = Candidates(
+            cluster=cluster,
+            claims={claim.node_name: claim for claim in cluster.manifests.node_claims if claim.node_name},
+            history=self.record.history,
+            settings=self._settings,
+            now=self._clock(),
+        )
+        outlook = Outlook(notes=[f"refill sets aside {each.reason}" for each in cluster.unreadable])
+        refills = Refills(survey, candidates, self._settings) if could_fill(survey, candidates) else None
+        if refills:
+            refills.estimate(outlook)
+        may_refill = bool(outlook.possible)
+        view = self._view(survey, outlook) if self._settings.consolidates else None
+        moves = self._consolidations(view, candidates, outlook) if view else []
+
+        waiting = []
+        if self._settings.mode is Mode.ON:
+            if moves or may_refill:
+                outlook.notes += self._start_the_best(moves, view, refills, candidates, settled)
+            waiting += [each.node for each in outlook.possible]
+            if self._settings.consolidates:
+                waiting += [node.name for node in candidates.steerable(waiting_too=True)]
+        if refills and self._may_stand_aside(survey, outlook, candidates):
+            stuck = refills.stuck()
+            self._aside.begin([each for each in stuck if not candidates.any_busy(each.nodes)], candidates.now)
+            waiting += [node for each in stuck for node in each.nodes]
+        waiting = [name for name in waiting if name in candidates.claims and name in cluster.nodes]
+        outlook.wait_ends = min(filter(None, map(candidates.busy_until, waiting)), default=None)
+        if _SOMEONE_ELSE in outlook.notes:  # if they were killed, nothing else in the cluster will change
+            outlook.wait_ends = candidates.now + _CONSOLIDATE_AFTER_A_CHANGE
+        self.outlook = outlook
+
+    def _view(self, survey: Survey, outlook: Outlook) -> View | None:
+        try:
+            return self.mover.look(survey)
+        except StoppedError as error:
+            outlook.notes.append(str(error))
+            self._consolidator.wanted_back = set()
+            return None
+
+    def _consolidations(self, view: View, candidates: Candidates, outlook: Outlook) -> list[Move]:
+        moves = self._consolidator.moves(view, candidates)
+        proposals = list(map(proposal_of, moves))
+        if saving_of(proposals) > outlook.hourly_saving + _ROUNDING:
+            outlook.possible = proposals
+        if self._settings.mode is Mode.ON and not moves:
+            self._consolidator.find_wanted_back(view, candidates)
+        return moves
+
+    def _may_stand_aside(self, survey: Survey, outlook: Outlook, candidates: Candidates) -> bool:
+        known = survey.facts.known
+        # The first reading may let refill take the node, whose pods would then be moved twice.
+        awaits_first_reading = known.expired and not known.failure
+        is_moving = self.record.history.under_way or self._room.requests.moving_out
+        if self._settings.mode is Mode.DRY_RUN or awaits_first_reading or is_moving:
+            return False
+        return not self._is_about_to_move(outlook, candidates)
+
+    def _has_moves_left(self, now: datetime) -> bool:
+        return self.record.history.started_in_the_last_hour(now) < self._settings.max_moves_an_hour
+
+    def _is_about_to_move(self, outlook: Outlook, candidates: Candidates) -> bool:
+        """Whether a move waits only for its slot to settle. A pause would delay it, and the slot will go."""
+        if self._settings.mode is not Mode.ON or not self._has_moves_left(candidates.now):
+            return False
+        paused = self.record.history.paused_pools(candidates.now)
+        possible = {each.node for each in outlook.possible if paused.isdisjoint(each.slots)}
+        return any(node.name in possible for node in candidates.ready_soon())
+
+    def _start_the_best(
+        self,
+        moves: list[Move],
+        view: View | None,
+        refills: Refills | None,
+        candidates: Candidates,
+        settled: Counter[str],
+    ) -> list[str]:
+        """Returns notes on whatever stood in the way."""
+        if not self._has_moves_left(candidates.now):
+            return ["refill waits: it has made the most moves that an hour allows"]
+
+        paused = self.record.history.paused_pools(candidates.now)
+        spare = Counter({pool_id: count for pool_id, count in settled.items() if pool_id not in paused})
+        notes = [f"refill pauses {pool_id}, where a launch has failed" for pool_id in sorted(paused)]
+        ready = {node.name for node in candidates.ready_now()}
+        if asked_for := self._room.requests.moving_out:  # the room that was made is for that node alone
+            ready = {node for node in ready if candidates.claims[node].name == asked_for}
+            moves = []
+
+        for move in moves:
+            if not slots_filled_by(move) <= spare:
+                ready.difference_update(move.remove)  # its slot is settling, and a refill would save less
+            elif refills and _drift_does_as_well(move, refills, ready, spare):
+                ready = set(move.remove)
+                break
+            elif self.record.someone_else_is_moving():
+                return [_SOMEONE_ELSE]
+            elif view:
+                try:
+                    self.mover.steer(move, view, self._consolidator.settings)
+                except ChangedError as error:
+                    notes.append(f"the move of node {move.deleted[0]} was passed over: {error}")
+                else:
+                    return notes
+        return notes + (self._start_a_refill(refills, candidates, ready, spare) if refills else [])
+
+    def _start_a_refill(
+        self, refills: Refills, candidates: Candidates, ready: set[str], spare: Counter[str]
+    ) -> list[str]:
+        notes = []
+        while best := next(refills.refills(ready, spare), None):
+            if self.record.someone_else_is_moving():
+                return [_SOMEONE_ELSE]
+            try:
+                refills.model.checked(best)
+            except UnsafePlanError as error:
+                notes.append(f"refill leaves node {best.node} alone: {error}")
+                ready.remove(best.node)
+                continue
+            entry = refills.entry_for(best, self._clock())
+            if not self._may_write() or self.mover.drift(entry, candidates.claims[best.node]):
+                self._room.used()
+                return notes
+            notes.append(f"refill passed over node {best.node}, which changed while the move was planned")
+            ready.remove(best.node)
+        ready = {node for node in ready if self._room.may_ask_for(candidates.claims[node].name)}
+        has_asked = self._room.requests.moving_out
+        if not has_asked and (cramped := next(refills.refills_with_more_room(ready, spare), None)):
+            self._room.ask(refills.requests_for(cramped), candidates.now)
+        return notes
+
+
+def _drift_does_as_well(move: Move, refills: Refills, ready: set[str], spare: Counter[str]) -> bool:
+    """Then Karpenter makes the move, and it needs no taint and survives us."""
+    if len(move.remove) > 1 or not ready.issuperset(move.remove):
+        return False
+    replacement = next(refills.refills(move.remove, spare), None)
+    return replacement is not None and replacement.hourly_saving >= move.hourly_saving - _ROUNDING

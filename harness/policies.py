@@ -1,0 +1,153 @@
+"""What a team can do about its RIs, with us and without, on the cluster in memory.
+
+Each alternative has the settings that gave it the lowest bill on the trace's tuning days.
+"""
+
+import os
+from datetime import timedelta
+
+from harness.objects import ON_DEMAND, need, overlay, types
+from harness.standin.view import HASH, HASH_VERSION, reference_to
+from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
+from zonal_ri.karpenter.survey import NO_REQUESTS
+from zonal_ri.karpenter.sync import Syncer
+from zonal_ri.kube.labels import NODEPOOL, ZONE
+from zonal_ri.kube.state import ClusterState
+
+V = os.environ.get("V", "")
+
+
+class Nothing:
+    """Karpenter alone, which fills a slot only by luck. `originals` are the NodePools that it starts with."""
+
+    is_busy = False  # whether the next step must come soon
+
+    def __init__(self, cluster, originals):
+        self.cluster = cluster
+        self.originals = originals
+
+    def step(self, *, quiet):
+        """`quiet` says that nothing has changed in the cluster for some minutes."""
+
+
+class _ForEachPool(Nothing):
+    """A team that writes something for each of its pools, and edits it when an RI ends."""
+
+    _written_for = None
+
+    def step(self, *, quiet):
+        reserved = self.cluster.cloud.reserved()
+        if reserved != self._written_for:
+            self._written_for = reserved
+            pools = {(each.instance_type, each.zone) for each in self.cluster.cloud.reservations}
+            smallest_first = sorted(pools, key=lambda pool: (self.cluster.cloud.price(pool[0]), pool))
+            for rank, (instance_type, zone) in enumerate(smallest_first):
+                name = f"{instance_type}-{zone}".replace(".", "-")
+                self._write(name, instance_type, zone, reserved[instance_type, zone], rank)
+
+    def _pinned(self, name, instance_type, zone):
+        """A copy of the original that has such types."""
+        general, accelerated = self.originals
+        original = general if self.cluster.catalog.types[instance_type].plain else accelerated
+        template = original["spec"]["template"]
+        requirements = [ON_DEMAND, types(instance_type), need(ZONE, "In", zone)]
+        template = template | {"spec": template["spec"] | {"requirements": requirements}}
+        return original | {"metadata": {"name": name}, "spec": original["spec"] | {"template": template}}
+
+
+class ByHand(_ForEachPool):
+    """A weighted NodePool for each pool, pinned to it and limited to its slots, the smallest first."""
+
+    def _write(self, name, instance_type, zone, slots, rank):
+        nodepool = self._pinned(name, instance_type, zone)
+        spec = nodepool["spec"]
+        spec["weight"] = 100 - rank
+        spec["limits"] = {"cpu": str(slots * self.cluster.catalog.types[instance_type].vcpus)}
+        if "b" in V:
+            # Otherwise Karpenter empties the RI nodes onto paid ones, since it takes them to cost as much.
+            kept = [{"nodes": "0", "reasons": ["Underutilized"]}] if slots else []
+            spec["disruption"] = spec["disruption"] | {"budgets": spec["disruption"]["budgets"] + kept}
+        self.cluster.apply(nodepool)
+
+
+class AlwaysOn(_ForEachPool):
+    """A static NodePool for each pool, which keeps a node running in every slot."""
+
+    def _write(self, name, instance_type, zone, slots, rank):
+        store = self.cluster.store
+        nodepool = self._pinned(name, instance_type, zone)
+        nodepool["spec"]["replicas"] = slots
+        if "t" in V and self.cluster.catalog.types[instance_type].vcpus > 100:
+            node = nodepool["spec"]["template"]["spec"]
+            node["taints"] = [*node.get("taints", []), {"key": "large", "effect": "PreferNoSchedule"}]
+        self.cluster.apply(nodepool)
+        claims = store.list("NodeClaim", f"{NODEPOOL}={name}")
+        for claim in claims[slots:]:
+            store.delete(claim)
+        for _ in range(slots - len(claims)):
+            store.create(self._node_claim(store.get("NodePool", name)))
+
+    def _node_claim(self, nodepool):
+        name = nodepool["metadata"]["name"]
+        metadata = {
+            "generateName": f"{name}-",
+            "labels": {NODEPOOL: name},
+            "annotations": {HASH: self.cluster.karpenter.hash_of(nodepool), HASH_VERSION: "v3"},
+            "ownerReferences": [reference_to(nodepool)],
+        }
+        spec = nodepool["spec"]["template"]["spec"]
+        return {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": spec}
+
+
+class Overlay(_ForEachPool):
+    """A NodeOverlay that prices an RI's type near 0 in its zone, for as long as the team has the RI."""
+
+    def _write(self, name, instance_type, zone, slots, rank):
+        store = self.cluster.store
+        if slots:
+            price = f"{(rank + 1) / 10**6:.6f}" if "r" in V else "0"
+            requirements = [types(instance_type), need(ZONE, "In", zone), ON_DEMAND]
+            self.cluster.apply(overlay(name, *requirements, price=price))
+        elif existing := store.get("NodeOverlay", name):
+            store.delete(existing)
+
+
+class Sync(Nothing):
+    """`karpenter sync`, as the chart runs it."""
+
+    settings = MoveSettings(mode=Mode.OFF, cluster="prod")
+
+    def __init__(self, cluster, originals):
+        super().__init__(cluster, originals)
+        # They get the store itself, because copying every pod at every step would take most of the time.
+        state = ClusterState(cluster.store)
+        self._syncer = Syncer(state, cluster.clock, timedelta(minutes=1), dry_run=False)
+        self.loop = MoveLoop(state, cluster.clock, self.settings, stopwatch=cluster.stopwatch)
+
+    @property
+    def is_busy(self):
+        return self.loop.requests != NO_REQUESTS or self.loop.mover.steers
+
+    def step(self, *, quiet):
+        cluster = self.cluster
+        requests = self.loop.requests
+        report = self._syncer.sync(
+            cluster.name, cluster.catalog, cluster.snapshot, overlays=False, requests=requests
+        )
+        if report.errors:
+            raise RuntimeError(report.errors[0])
+        if not quiet or self.is_busy or self.settings.mode is Mode.ON:
+            self.loop.step(cluster.catalog, cluster.snapshot())
+
+
+class Refill(Sync):
+    settings = MoveSettings(cluster="prod")
+
+
+class Consolidate(Sync):
+    settings = MoveSettings(consolidates=True, cluster="prod")
+
+
+ALTERNATIVES = {"nothing": Nothing, "by-hand": ByHand, "always-on": AlwaysOn, "overlay": Overlay}
+POLICIES = ALTERNATIVES | {"sync": Sync, "refill": Refill, "consolidate": Consolidate}
