@@ -103,6 +103,10 @@ def test_a_damaged_pool_that_is_collected_forgets_its_instances_like_any_other()
     assert history.run(1_057_327)["damaged pools"]
 
 
+def test_a_repair_keeps_a_field_that_a_later_release_has_added_since_it_read_the_item():
+    assert history.run(1_076_444)["writes beside later fields"]
+
+
 @pytest.mark.parametrize("seed", [72_607, 89_266, 97_257])
 def test_sweeps_that_begin_in_one_millisecond_may_disagree_about_a_retirement(seed):
     assert history.run(seed)["sweeps completed"]

@@ -7,12 +7,14 @@ condition that what it replaces is still as the sweep read it. A writer that got
 from collections.abc import Sequence
 
 from zonal_ri.accounting.pools import Pool, PoolKey
+from zonal_ri.errors import UnavailableError
 from zonal_ri.ledger import items
 from zonal_ri.ledger.fields import FORMAT
 from zonal_ri.ledger.header import HEADER
 from zonal_ri.ledger.items import Evidence
 from zonal_ri.ledger.table import Item, Table, assignments, unchanged
 
+_ATTEMPTS = 20
 _AT_ONCE = 40  # an expression holds 4 KB
 
 
@@ -43,18 +45,35 @@ def delete_orphaned_evidence(table: Table, key: PoolKey, seen: Item) -> bool:
 
 def restore_counts(table: Table, key: PoolKey, seen: Item, evidence: Evidence, read_at: int) -> None:
     """If this is refused, a recount or a later sweep has since restored the same attributes."""
-    values = items.encode_counts(evidence, seen.get("usage")) | items.encode_count_time(evidence, read_at)
-    if values["usage"] == seen.get("usage"):
-        del values["usage"]  # so that a field which has been added to its rows meanwhile stays
-    values["valid_until"] = 0  # `free` is wrong until the facts are restored too
     same_version, version = unchanged(seen, "version")
     no_later_sweep, times = _no_later_sweep(seen, read_at)
-    table.update(
-        items.pool_key(key.id),
-        f"SET {assignments(values)}",
-        f"attribute_exists(#sk) AND {same_version} AND {no_later_sweep}",
-        values | version | times,
-    )
+    latest = seen
+    for _ in range(_ATTEMPTS):
+        values = items.encode_counts(evidence, latest.get("usage")) | items.encode_count_time(
+            evidence, read_at
+        )
+        values["valid_until"] = 0  # `free` is wrong until the facts are restored too
+        conditions = ["attribute_exists(#sk)", same_version, no_later_sweep]
+        # Either way, a field that a later release has added to its rows meanwhile stays.
+        same_usage, usage = unchanged(latest, "usage")
+        if values["usage"] == latest.get("usage"):
+            del values["usage"]
+            usage = {}
+        else:
+            conditions.append(same_usage)
+        written, item = table.update(
+            items.pool_key(key.id),
+            f"SET {assignments(values)}",
+            " AND ".join(conditions),
+            values | version | times | usage,
+        )
+        only_usage_differs = item.get("version") == seen.get("version") and item.get("usage") != latest.get(
+            "usage"
+        )
+        if written or not only_usage_differs:
+            return
+        latest = item
+    raise UnavailableError(f"{key.id}: lost the race to repair its count {_ATTEMPTS} times")
 
 
 def restore_facts(table: Table, pool: Pool, seen: Item, read_at: int, valid_until: int) -> Item:
