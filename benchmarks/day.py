@@ -6,7 +6,9 @@ It also redraws docs/day.svg.
 from statistics import mean
 
 from benchmarks.day_chart import chart
-from harness.day_run import POLICIES, REFILL, SYNC, WITHOUT, Day
+from harness.day_load import load_of
+from harness.day_run import Day
+from harness.policies import POLICIES
 from harness.world import ROOT
 
 SEEDS = range(20)

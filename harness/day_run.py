@@ -8,7 +8,7 @@ from harness.clusters import container
 from harness.day_judge import fillable_slots
 from harness.day_load import HOUR
 from harness.objects import ON_DEMAND, daemonset, need, original
-from harness.policies import POLICIES
+from harness.policies import EVERY_POLICY
 from harness.standin.scenes import CATEGORY, cluster_with, general
 
 _DISRUPTION = {"consolidateAfter": "1m", "budgets": [{"nodes": "10%"}]}
@@ -16,7 +16,8 @@ _STARTUP_SECONDS = 60
 _DEVICE_SECONDS = 20
 _LEDGER_LAG = timedelta(seconds=20)
 _LEAD = 120  # seconds before the load begins, in which a policy sets itself up
-# Seconds between steps: while something is happening, for a while after that, and when all is quiet.
+# Seconds between steps: during a drain, while anything else is happening, for a while after, and at rest.
+_DRAIN_STEP = 2
 _BUSY_STEP = 10
 _RECENT_STEP = 30
 _QUIET_STEP = 150
@@ -82,7 +83,7 @@ class Day:
         for each in load.purchases:
             end = timedelta(seconds=_LEAD + each.ends_at) if each.ends_at else None
             self.cluster.reserve(each.instance_type, each.zone, each.slots, end)
-        self.policy = POLICIES[policy](self.cluster, nodepools())
+        self.policy = EVERY_POLICY[policy](self.cluster, nodepools())
         self._judges_slots = judges_slots
         self._fillable = self._fillable_with_jobs = 0
         self._measured_in = None
@@ -129,7 +130,9 @@ class Day:
     def _next_step(self, now):
         """Quiet time is skipped, but never past an action, an RI's end, a Job's end or the hour."""
         cluster = self.cluster
-        if not cluster.settled or self.policy.is_busy:
+        if self.policy.is_draining:
+            step = _DRAIN_STEP
+        elif not cluster.settled or self.policy.is_busy:
             step = _BUSY_STEP
         elif now - self._changed_at < _RECENT:
             step = _RECENT_STEP

@@ -3,25 +3,24 @@
 Each alternative has the settings that gave it the lowest bill on the trace's tuning days.
 """
 
-import os
 from datetime import timedelta
 
 from harness.objects import ON_DEMAND, need, overlay, types
 from harness.standin.view import HASH, HASH_VERSION, reference_to
 from zonal_ri.karpenter.moves.loop import MoveLoop
 from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
+from zonal_ri.karpenter.protection import NO_CONSOLIDATION
 from zonal_ri.karpenter.survey import NO_REQUESTS
 from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import NODEPOOL, ZONE
 from zonal_ri.kube.state import ClusterState
-
-V = os.environ.get("V", "")
 
 
 class Nothing:
     """Karpenter alone, which fills a slot only by luck. `originals` are the NodePools that it starts with."""
 
     is_busy = False  # whether the next step must come soon
+    is_draining = False  # whether it must come at once
 
     def __init__(self, cluster, originals):
         self.cluster = cluster
@@ -64,29 +63,38 @@ class ByHand(_ForEachPool):
         spec = nodepool["spec"]
         spec["weight"] = 100 - rank
         spec["limits"] = {"cpu": str(slots * self.cluster.catalog.types[instance_type].vcpus)}
-        if "b" in V:
-            # Otherwise Karpenter empties the RI nodes onto paid ones, since it takes them to cost as much.
-            kept = [{"nodes": "0", "reasons": ["Underutilized"]}] if slots else []
-            spec["disruption"] = spec["disruption"] | {"budgets": spec["disruption"]["budgets"] + kept}
+        if slots:  # or Karpenter would empty the RI nodes onto paid ones, which it takes to cost as much
+            budgets = [*spec["disruption"]["budgets"], NO_CONSOLIDATION]
+            spec["disruption"] = spec["disruption"] | {"budgets": budgets}
         self.cluster.apply(nodepool)
 
 
 class AlwaysOn(_ForEachPool):
-    """A static NodePool for each pool, which keeps a node running in every slot."""
+    """A static NodePool for each pool, which keeps a node running in every slot.
+
+    The larger nodes are tainted PreferNoSchedule, so that small pods go to the small ones first.
+    """
 
     def _write(self, name, instance_type, zone, slots, rank):
         store = self.cluster.store
         nodepool = self._pinned(name, instance_type, zone)
         nodepool["spec"]["replicas"] = slots
-        if "t" in V and self.cluster.catalog.types[instance_type].vcpus > 100:
-            node = nodepool["spec"]["template"]["spec"]
-            node["taints"] = [*node.get("taints", []), {"key": "large", "effect": "PreferNoSchedule"}]
+        node = nodepool["spec"]["template"]["spec"]
+        node["taints"] = [*node.get("taints", []), *self._taints_for(instance_type)]
         self.cluster.apply(nodepool)
         claims = store.list("NodeClaim", f"{NODEPOOL}={name}")
         for claim in claims[slots:]:
             store.delete(claim)
         for _ in range(slots - len(claims)):
             store.create(self._node_claim(store.get("NodePool", name)))
+
+    def _taints_for(self, instance_type):
+        """One for each size of pool that is at most a third of this one's. kube-scheduler counts them."""
+        catalog = self.cluster.catalog
+        own = catalog.types[instance_type]
+        others = [catalog.types[each.instance_type] for each in self.cluster.cloud.reservations]
+        smaller = {each.vcpus for each in others if each.plain == own.plain and 3 * each.vcpus <= own.vcpus}
+        return [{"key": f"above-{vcpus}", "effect": "PreferNoSchedule"} for vcpus in sorted(smaller)]
 
     def _node_claim(self, nodepool):
         name = nodepool["metadata"]["name"]
@@ -100,13 +108,18 @@ class AlwaysOn(_ForEachPool):
         return {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": spec}
 
 
+class AlwaysOnUntainted(AlwaysOn):
+    def _taints_for(self, instance_type):
+        return []
+
+
 class Overlay(_ForEachPool):
     """A NodeOverlay that prices an RI's type near 0 in its zone, for as long as the team has the RI."""
 
     def _write(self, name, instance_type, zone, slots, rank):
         store = self.cluster.store
         if slots:
-            price = f"{(rank + 1) / 10**6:.6f}" if "r" in V else "0"
+            price = f"{(rank + 1) / 10**6:.6f}"  # so that the smaller RI still looks cheaper
             requirements = [types(instance_type), need(ZONE, "In", zone), ON_DEMAND]
             self.cluster.apply(overlay(name, *requirements, price=price))
         elif existing := store.get("NodeOverlay", name):
@@ -129,6 +142,10 @@ class Sync(Nothing):
     def is_busy(self):
         return self.loop.requests != NO_REQUESTS or self.loop.mover.steers
 
+    @property
+    def is_draining(self):
+        return self.loop.mover.steers and any(move.begun for move in self.loop.record.history.under_way)
+
     def step(self, *, quiet):
         cluster = self.cluster
         requests = self.loop.requests
@@ -137,6 +154,7 @@ class Sync(Nothing):
         )
         if report.errors:
             raise RuntimeError(report.errors[0])
+        # With nothing to move, the loop only stands aside for Karpenter, and that follows some change.
         if not quiet or self.is_busy or self.settings.mode is Mode.ON:
             self.loop.step(cluster.catalog, cluster.snapshot())
 
@@ -151,3 +169,4 @@ class Consolidate(Sync):
 
 ALTERNATIVES = {"nothing": Nothing, "by-hand": ByHand, "always-on": AlwaysOn, "overlay": Overlay}
 POLICIES = ALTERNATIVES | {"sync": Sync, "refill": Refill, "consolidate": Consolidate}
+EVERY_POLICY = POLICIES | {"always-on-untainted": AlwaysOnUntainted}

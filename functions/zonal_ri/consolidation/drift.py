@@ -17,13 +17,13 @@ from zonal_ri.consolidation.bounds import NO_BOUNDS
 from zonal_ri.consolidation.checker import Checker
 from zonal_ri.consolidation.plan import Move, Settings
 from zonal_ri.consolidation.search.fleet import Fleet, Step
-from zonal_ri.consolidation.search.limits import Limits
+from zonal_ri.consolidation.search.limits import with_launches_under_way
 from zonal_ri.consolidation.search.moves import MoveBuilder
 from zonal_ri.consolidation.search.problem import build_problem
 from zonal_ri.consolidation.simulation import PlannedNode, Simulation
 from zonal_ri.consolidation.stuck import Stuck, find_stuck
 from zonal_ri.kube.cluster import Cluster
-from zonal_ri.kube.quantities import CPU, NODES, ONE
+from zonal_ri.kube.quantities import CPU
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.ledger.supply import Supply
 from zonal_ri.pricing.bill import Bill
@@ -70,7 +70,7 @@ class DriftModel:
         # `refills` applies the doubts itself, so that it can also say what they hold up.
         self._doubts = self._problem.doubts
         self._problem = replace(
-            self._problem, doubts=(), limits=_with_launches_under_way(self._problem.limits, cluster)
+            self._problem, doubts=(), limits=with_launches_under_way(self._problem.limits, cluster)
         )
         self._simulation = Simulation(self._problem)
         # Every call of `refills` starts from the cluster as it is.
@@ -211,16 +211,6 @@ def _fills(slots: Counter[str], spare: Counter[str], may_overhang: bool) -> bool
     return bool(slots) and all(
         may_overhang and is_allowance(id) and mostly_covered(slots[id], spare[id]) for id in overhanging
     )
-
-
-def _with_launches_under_way(limits: Limits, cluster: Cluster) -> Limits:
-    """A NodeClaim counts against its NodePool's limits before it has a node."""
-    used = Counter[tuple[str | None, str]]()
-    for claim in cluster.manifests.node_claims:
-        if claim.node_name not in cluster.nodes and not claim.deleting:
-            size = {**(claim.capacity or claim.requests), NODES: ONE}
-            used.update({(claim.nodepool, resource): amount for resource, amount in size.items()})
-    return replace(limits, headroom=limits.headroom - [used[name] for name in limits.names])
 
 
 def _saving_per_disruption(replacement: Replacement) -> float:

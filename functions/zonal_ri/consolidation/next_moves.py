@@ -53,7 +53,7 @@ class NextMoves:
             once_work_ends=once_work_ends,
         )
         tolls = {node: self._toll(problem, node) for node in problem.candidates}
-        problem = replace(self._beside_karpenter(problem), carried_out=True, tolls=tolls)
+        problem = replace(self._beside_karpenter(problem), tolls=tolls).to_carry_out()
         moves = MoveBuilder(problem).plan(frugal_steps(problem, deadline, most))
         return list(with_charges(problem, self.launches, moves))
 

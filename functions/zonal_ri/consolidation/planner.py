@@ -75,7 +75,8 @@ def make_plan(
     launches.warn(*supply.warnings, *supply.damage_warnings)
     staying = {**busy_nodes(cluster, now), **(staying or {})}
     problem = build_problem(cluster, launches, supply, settings, now, staying=staying)
-    problem = replace(problem, carried_out=carried_out)
+    if carried_out:
+        problem = problem.to_carry_out()
     search = Search(problem, stopwatch)
     search.run()
     moves = MoveBuilder(problem).plan(search.best.steps)

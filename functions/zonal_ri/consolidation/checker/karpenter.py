@@ -128,6 +128,8 @@ def nodepool_requirements(state: State, launch: Launch, node: Node) -> str | Non
 
 
 def nodepool_limits(state: State, launch: Launch, node: Node) -> str | None:
+    if launch.reuses:  # the NodePool has that node already
+        return None
     for resource, limit in amounts(state.nodepools[launch.nodepool], "spec", "limits").items():
         in_use = state.totals[launch.nodepool].in_use[resource]
         added = node.counted_against_limits.get(resource, 0)

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import numpy as np
@@ -12,6 +12,7 @@ from zonal_ri.consolidation.plan import Overrun
 from zonal_ri.consolidation.search.arrays import Floats, Mask
 from zonal_ri.consolidation.search.hosts import Hosts
 from zonal_ri.kube.budgets import allowance
+from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.quantities import NODES, ONE
 from zonal_ri.kube.shared_budgets import family_of
@@ -50,6 +51,16 @@ def build_limits(nodepools: Mapping[str, NodePool], hosts: Hosts) -> Limits:
     ceilings = np.array([most for _, _, most in limits], dtype=float)
     names = [(name, resource) for name, resource, _ in limits]
     return Limits(names, uses, headroom=ceilings - uses[: len(hosts.nodes)].sum(axis=0))
+
+
+def with_launches_under_way(limits: Limits, cluster: Cluster) -> Limits:
+    """A NodeClaim counts against its NodePool's limits before it has a node."""
+    used = Counter[tuple[str | None, str]]()
+    for claim in cluster.manifests.node_claims:
+        if claim.node_name not in cluster.nodes and not claim.deleting:
+            size = {**(claim.capacity or claim.requests), NODES: ONE}
+            used.update({(claim.nodepool, resource): amount for resource, amount in size.items()})
+    return replace(limits, headroom=limits.headroom - [used[name] for name in limits.names])
 
 
 @dataclass(frozen=True, eq=False)

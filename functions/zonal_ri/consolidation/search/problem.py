@@ -1,9 +1,10 @@
 """Everything that stays fixed during a search."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property, partial
+from typing import Self
 
 import numpy as np
 
@@ -21,7 +22,13 @@ from zonal_ri.consolidation.search.balance import Balance
 from zonal_ri.consolidation.search.conflicts import ConflictKeys
 from zonal_ri.consolidation.search.fences import Gate
 from zonal_ri.consolidation.search.hosts import Hosts, build_hosts, node_billed_as
-from zonal_ri.consolidation.search.limits import DisruptionBudgets, Limits, build_budgets, build_limits
+from zonal_ri.consolidation.search.limits import (
+    DisruptionBudgets,
+    Limits,
+    build_budgets,
+    build_limits,
+    with_launches_under_way,
+)
 from zonal_ri.consolidation.search.options import Option, OptionFinder
 from zonal_ri.consolidation.search.pod_groups import PodGroups, group_pods
 from zonal_ri.consolidation.search.ties import TieFinder
@@ -67,6 +74,9 @@ class Problem:
     def surcharges(self) -> Ints:
         """[hosts] the markups above 0. They steer the packer. A discount could lead it past a saving."""
         return np.array([min(max(0, each), NOT_FOR_SALE) for each in self.markups], dtype=np.int64)
+
+    def to_carry_out(self) -> Self:
+        return replace(self, carried_out=True, limits=with_launches_under_way(self.limits, self.cluster))
 
     def unpriced_nodes(self) -> list[str]:
         """Those that make the bill's total unknown."""

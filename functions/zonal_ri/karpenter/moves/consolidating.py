@@ -37,14 +37,18 @@ class Consolidator:
         self._fruitless: Chances | None = None  # at the last search, if it found nothing
         self._wanted_back_at: datetime | None = None
 
-    def moves(self, view: View, candidates: Candidates) -> list[Move]:
-        """In a dry run, every move in turn, as if none had to wait."""
+    def moves(self, view: View, candidates: Candidates) -> list[Move] | None:
+        """In a dry run, every move in turn, as if none had to wait.
+
+        None if the last search found nothing, and nothing has changed for the better since.
+        """
         nodes = candidates.steerable(waiting_too=self._is_dry_run)
         paid = _paid(view, nodes)
-        if not paid:
-            return []
         chances = Chances.of(view, nodes, paid)
         if self._fruitless and not chances.are_better_than(self._fruitless):
+            return None
+        if not paid:
+            self._fruitless = chances
             return []
 
         others = view.cluster.nodes.keys() - {node.name for node in nodes}

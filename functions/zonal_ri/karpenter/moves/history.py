@@ -16,6 +16,7 @@ HISTORY = "zonal-ri/refill-history"
 _LONGEST_ANNOTATION = 200_000  # Kubernetes allows 256 KiB
 _HOUR = timedelta(hours=1)
 _REMEMBERED = timedelta(hours=12)
+_EXCUSED = 2  # of a node's moves that were cancelled by chance
 _FIRST_PAUSE = timedelta(minutes=15)
 _LONGEST_PAUSE = timedelta(hours=4)
 # An evicted pod's successor can start a while after its old node has gone.
@@ -44,7 +45,7 @@ class Entry(BaseModel):
     started_at: AwareDatetime
     steered: bool = False  # made by us, and not by drift
     begun: bool = False  # whether Karpenter has been seen to begin, or we have come to the evictions
-    interrupted: bool = False  # whoever was steering it was stopped or killed
+    by_chance: bool = False  # it was cancelled because a pod came or went, or its mover was stopped
     ended_at: AwareDatetime | None = None
     outcome: Outcome | None = None
 
@@ -86,8 +87,13 @@ class History(BaseModel):
 
     def paused_nodes(self, now: datetime) -> set[str]:
         failed = [move for move in self.moves if move.outcome in (Outcome.CANCELLED, Outcome.MISSED)]
-        to_blame = (move for move in failed if not move.interrupted)
-        return _paused(((node, move) for move in to_blame for node in (move.node, *move.others)), now)
+        failures = []
+        chances = Counter[str]()
+        for move in failed:
+            chances[move.node] += move.by_chance
+            if not move.by_chance or chances[move.node] > _EXCUSED:
+                failures += [(node, move) for node in (move.node, *move.others)]
+        return _paused(failures, now)
 
     def paused_pools(self, now: datetime) -> set[str]:
         return _paused(((pool_id, move) for move in self._missed for pool_id in move.slots), now)

@@ -147,8 +147,12 @@ class MoveLoop:
             self._last_plan = None
             self._consolidator.wanted_back = set()
         elif self._room.is_ready(survey) or self._plan_is_due(free, settled, now):
+            then = self._last_plan and self._last_plan[1]
+            same_slots = (
+                then and (then.free, then.settled) == (free, settled) and not self._room.is_ready(survey)
+            )
             self._last_plan = (now, self._situation(free, settled))
-            self._plan(survey, settled)
+            self._plan(survey, settled, slots_changed=not same_slots)
 
     def _keep_clear(self, now: datetime) -> None:
         wanted: dict[str, str] = {}
@@ -187,7 +191,7 @@ class MoveLoop:
         return now - planned_at >= rest and self._situation(free, settled) != then
 
     @collector_paused()
-    def _plan(self, survey: Survey, settled: Counter[str]) -> None:
+    def _plan(self, survey: Survey, settled: Counter[str], *, slots_changed: bool) -> None:
         cluster = self.mover.cluster()
         candidates = Candidates(
             cluster=cluster,
@@ -197,12 +201,22 @@ class MoveLoop:
             now=self._clock(),
         )
         outlook = Outlook(notes=[f"refill sets aside {each.reason}" for each in cluster.unreadable])
+        view = self._view(survey, outlook) if self._settings.consolidates else None
+        moves = self._consolidator.moves(view, candidates) if view else []
+        if view and not moves and self._settings.mode is Mode.ON:
+            self._consolidator.find_wanted_back(view, candidates)
+        if moves is None and not slots_changed:
+            waiting = [node.name for node in candidates.steerable(waiting_too=True)]
+            self.outlook.wait_ends = min(filter(None, map(candidates.busy_until, waiting)), default=None)
+            return
+        moves = moves or []
         refills = Refills(survey, candidates, self._settings) if could_fill(survey, candidates) else None
         if refills:
             refills.estimate(outlook)
         may_refill = bool(outlook.possible)
-        view = self._view(survey, outlook) if self._settings.consolidates else None
-        moves = self._consolidations(view, candidates, outlook) if view else []
+        proposals = list(map(proposal_of, moves))
+        if saving_of(proposals) > outlook.hourly_saving + _ROUNDING:
+            outlook.possible = proposals
 
         waiting = []
         if self._settings.mode is Mode.ON:
@@ -228,15 +242,6 @@ class MoveLoop:
             outlook.notes.append(str(error))
             self._consolidator.wanted_back = set()
             return None
-
-    def _consolidations(self, view: View, candidates: Candidates, outlook: Outlook) -> list[Move]:
-        moves = self._consolidator.moves(view, candidates)
-        proposals = list(map(proposal_of, moves))
-        if saving_of(proposals) > outlook.hourly_saving + _ROUNDING:
-            outlook.possible = proposals
-        if self._settings.mode is Mode.ON and not moves:
-            self._consolidator.find_wanted_back(view, candidates)
-        return moves
 
     def _may_stand_aside(self, survey: Survey, outlook: Outlook, candidates: Candidates) -> bool:
         known = survey.facts.known

@@ -65,10 +65,10 @@ class Record:
         self.announcer.ended(move, reason)
 
     def end_interrupted(self, reason: str) -> None:
-        """For the steered moves that nobody is making any more. Their nodes are not to blame."""
+        """For the steered moves that nobody is making any more."""
         for move in self.history.under_way:
             if move.steered:
-                move.interrupted = True
+                move.by_chance = True
                 self.end(move, Outcome.CANCELLED, reason)
 
     def _catch_up(self) -> None:

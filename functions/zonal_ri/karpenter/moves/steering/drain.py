@@ -18,7 +18,7 @@ from zonal_ri.errors import KubernetesError
 from zonal_ri.inventory.validation import validated
 from zonal_ri.karpenter.moves.steering import marks
 from zonal_ri.karpenter.moves.steering.recheck import why_over_budget, workload_of
-from zonal_ri.karpenter.moves.steering.session import ChangedError, Session, StoppedError, Waiting
+from zonal_ri.karpenter.moves.steering.session import ChangedError, OvertakenError, Session, Waiting
 from zonal_ri.karpenter.moves.view import View, without_marks
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
@@ -156,7 +156,9 @@ class Drain:
             if not _has_room(cluster, destination, [*on_the_way, pod]):
                 if on_the_way:
                     return f"room for pod {pod.key} on node {destination}"
-                raise StoppedError(f"other pods have taken the room for pod {pod.key} on node {destination}")
+                raise OvertakenError(
+                    f"other pods have taken the room for pod {pod.key} on node {destination}"
+                )
             if not _has_room(cluster, destination, [*on_the_way, pod], ending_too=True):
                 return f"a pod on node {destination} to end"  # or Karpenter would launch a node for this one
             if refusal := self._evict_one(pod, cluster):

@@ -10,6 +10,7 @@ However it ends, its marks stay until undo.py takes them off.
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 from zonal_ri.consolidation.plan import Move, Settings
 from zonal_ri.errors import ZonalRiError
@@ -18,8 +19,8 @@ from zonal_ri.karpenter.moves.record import Record
 from zonal_ri.karpenter.moves.steering import marks
 from zonal_ri.karpenter.moves.steering.drain import Drain
 from zonal_ri.karpenter.moves.steering.launch import NotLaunchedError, launch_nodes
-from zonal_ri.karpenter.moves.steering.recheck import rechecked
-from zonal_ri.karpenter.moves.steering.session import Session, Waiting
+from zonal_ri.karpenter.moves.steering.recheck import rechecked, why_over_budget
+from zonal_ri.karpenter.moves.steering.session import ChangedError, OvertakenError, Session, Waiting
 from zonal_ri.karpenter.moves.view import View
 from zonal_ri.kube.shared_budgets import family_of
 
@@ -60,6 +61,7 @@ class Steerer:
                 for name in sorted(view.cluster.nodes.keys() & set(move.pods.values())):
                     session.mark(name, marks.held)  # or Karpenter could remove it meanwhile
                 yield from launch_nodes(session, move, view, nodes)
+                yield from session.wait(partial(self._budget_in_use, move))
                 # A launch takes minutes, and until the first eviction the move can still be dropped.
                 move, view = checked_again()
             self.record.note_begun(entry)
@@ -67,10 +69,18 @@ class Steerer:
         except ZonalRiError as error:
             if session.may_write():
                 failed_to_launch = isinstance(error, NotLaunchedError)
+                entry.by_chance = isinstance(error, ChangedError | OvertakenError) and not failed_to_launch
                 self.record.end(entry, Outcome.MISSED if failed_to_launch else Outcome.CANCELLED, str(error))
             raise
         nodes.update({new.name: new.reuses for new in move.launch if new.reuses})
         self.record.end(entry, Outcome.DONE, "its pods have moved")
+
+    def _budget_in_use(self, move: Move) -> str | None:
+        """Karpenter may have begun a disruption meanwhile. A freeze will not end so soon."""
+        cluster = self.session.state.cluster()
+        over = why_over_budget(move, move.deleted, cluster, self.session.clock())
+        is_passing = any(node.leaving for node in cluster.nodes.values())
+        return f"other disruptions to end: {over}" if over and is_passing else None
 
 
 def slots_filled_by(move: Move) -> Counter[str]:

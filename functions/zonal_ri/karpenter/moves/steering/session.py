@@ -28,6 +28,10 @@ class ChangedError(StoppedError):
     """The plan no longer holds, but a new one might."""
 
 
+class OvertakenError(StoppedError):
+    """Other pods have taken room that the move needed."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Session:
     state: ClusterState
