@@ -107,6 +107,10 @@ def test_a_repair_keeps_a_field_that_a_later_release_has_added_since_it_read_the
     assert history.run(1_076_444)["writes beside later fields"]
 
 
+def test_a_slow_sweep_does_not_take_a_deleted_header_to_mean_that_it_is_the_latest():
+    assert history.run(1_090_900)["damaged headers"]
+
+
 @pytest.mark.parametrize("seed", [72_607, 89_266, 97_257])
 def test_sweeps_that_begin_in_one_millisecond_may_disagree_about_a_retirement(seed):
     assert history.run(seed)["sweeps completed"]

@@ -115,11 +115,13 @@ class Store:
             (items.evidence_key(pool_id), "#version = :version", version),
         )
 
-    def announce(self, pools: Iterable[Pool], read_at: int) -> int | None:
+    def announce(self, pools: Iterable[Pool], read_at: int, *, is_first: bool) -> int | None:
         """Record a read of the RIs. Returns since when every read has agreed, or None if a later one won.
 
         A pool renewed since then need not be rewritten: any slower sweep that saw other facts is
         older than the pool's `observed_at`, and `renew` refuses it.
+
+        `is_first` says that this sweep found no header. One that has gone since may have named a later read.
         """
         values = {"format": FORMAT, "read_at": read_at, "digest": digest_of(pools)}
         change = f"SET {assignments(values)}"
@@ -129,7 +131,7 @@ class Store:
             outcome = self.table.update(
                 HEADER,
                 f"{change}, #same_since = :read_at",
-                f"attribute_not_exists(#format) OR {latest}",
+                f"attribute_not_exists(#format) OR {latest}" if is_first else latest,
                 values,
             )
         if not outcome.written:

@@ -82,7 +82,8 @@ class _Sweep:
         same_since: int | None = self.read_at
         if own_header:
             self.repairer.header(self.header)
-            same_since = self.store.announce(pools.values(), self.read_at)
+            is_first = "format" not in self.header.stored
+            same_since = self.store.announce(pools.values(), self.read_at, is_first=is_first)
         else:
             self.repairer.left_out.append(Damage(HEADER.id, f"{self.header.unreadable}, so it is left out"))
         if not self.header.stored and any(item.observed_at for item in self.stored.values()):
