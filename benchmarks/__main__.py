@@ -20,6 +20,7 @@ BENCHMARKS = (
     "sync",
     "consolidation",
     "refill",
+    "consolidating",
     "memory",
     "commitments",
 )

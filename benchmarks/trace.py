@@ -1,4 +1,7 @@
-"""A real GPU cluster's demand, replayed in a simulated cluster: the bill and evictions under each policy."""
+"""A real GPU cluster's demand, replayed in a simulated cluster: the bill and evictions under each policy.
+
+With no option, it also redraws docs/trace.svg.
+"""
 
 import argparse
 import gc
@@ -10,11 +13,13 @@ from multiprocessing import Pool
 from pathlib import Path
 
 from benchmarks.trace_bound import bound
+from benchmarks.trace_chart import chart
 from harness.day_load import DAY, Purchase
 from harness.day_run import Day
 from harness.market import MissingError
 from harness.policies import ALTERNATIVES, EVERY_POLICY, POLICIES
 from harness.trace_load import TRACE, catalog_for, load_of, pods_between, read_trace
+from harness.world import ROOT
 from zonal_ri.errors import InputError
 
 REPORTED_DAYS = "132-148"  # the settings were tuned on 115 to 131
@@ -83,10 +88,10 @@ def add_options(parser):
     group.add_argument("--json", action="store_true", help="print only each policy's totals, as JSON")
 
 
-def measure(options):
+def measure(options, by_default=POLICIES):
     """Each policy's figures, summed over the days. Raises InputError or MissingError."""
     stretches = _stretches(options)
-    policies = [*(options.policies or POLICIES), _BOUND]
+    policies = [*(options.policies or by_default), _BOUND]
     # Ours take the longest, so they start first.
     tasks = [replace(stretch, policy=policy) for policy in reversed(policies) for stretch in stretches]
     results = {policy: [] for policy in policies}
@@ -110,7 +115,10 @@ def as_json(options):
 
 
 def run(options):
-    totals = measure(options)
+    is_the_headline = not any(value for name, value in vars(options).items() if name != "names")
+    totals = measure(options, EVERY_POLICY if is_the_headline else POLICIES)
+    if is_the_headline:
+        (ROOT / "docs/trace.svg").write_text(chart(totals), encoding="utf-8")
     (days,) = {figures["days"] for figures in totals.values()}
     yield [f"A day, of {days}", *(f">{policy}" for policy in totals), ">bound"]
     for key, name in _ROWS.items():

@@ -409,6 +409,9 @@ SEARCH = {
         mergeable(), "max_nodes", {"max_nodes": 1}),
     "the least saving": Mutation(
         Fleet.worthwhile, "self._least_saving", "1", mergeable(), "min_saving", {"min_saving": 0.14}),
+    "a reused node's type": Mutation(
+        MoveBuilder._name_launch, "if node in self._reused else None", "if False else self._names[0]",
+        mergeable(), "reused_node_is_alike"),
     "what a launch costs": Mutation(
         MoveBuilder._tally_after, "[self._launched_as[node] for node in new]", "[]", mergeable(),
         "saving_is_true"),

@@ -6,9 +6,9 @@ from itertools import count
 
 import pytest
 
-from harness.clusters import pod_budget
-from harness.objects import owned_by
-from harness.standin.scenes import syncing
+from harness.clusters import pod, pod_budget
+from harness.objects import node_claim, owned_by
+from harness.standin.scenes import gpu, syncing
 from harness.world import A
 from tests.karpenter.applying import Killed, Watched, evicted, once_at, pod_of
 from tests.karpenter.consolidating import (
@@ -22,12 +22,13 @@ from tests.karpenter.consolidating import (
     marks_in,
     two_for_one,
 )
-from tests.karpenter.refilling import AT_ONCE, events
+from tests.karpenter.refilling import AT_ONCE, Refilling, events
 from zonal_ri.accounting.commitments import Commitments
 from zonal_ri.accounting.not_seen import none_seen
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.moves.loop import MoveLoop
-from zonal_ri.karpenter.moves.settings import MoveSettings
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
+from zonal_ri.kube.client import Page
 from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.watchdog import Watchdog
 
@@ -166,6 +167,79 @@ def test_a_swap_is_dropped_if_the_dear_pod_ends_during_the_launch():
     cluster.scale("dear", 0)
     cluster.run(150, process)
     assert (cluster.evictions, cluster.bill(), marks_in(cluster)) == ([], 0, [])
+
+
+def test_an_unreadable_nodeclaim_stops_no_move_and_leaves_no_mark():
+    cluster = two_for_one()
+    odd = cluster.store.create(node_claim("odd") | {"spec": {"requirements": "none"}})
+    process = consolidating(cluster)
+    # The stand-in for Karpenter could not read it either.
+    pages = cluster.store.pages
+    cluster.store.remove(odd)
+    cluster.api.pages = lambda kind: (
+        Page([*page.items, *[odd] * (kind == "NodeClaim")], page.version) for page in pages(kind)
+    )
+    cluster.run(200, process)
+    assert (cluster.bill(), marks_in(cluster)) == (0.3825, [])
+    assert "odd" in process.loop.outlook.notes[0]
+
+
+def test_an_unreadable_budget_holds_only_its_own_nodepool():
+    cluster = two_for_one()
+    cluster.apply(gpu(disruption=at_a_time("100%")))
+    cluster.deploy("serve", 1, 2, "8Gi", gpus=1)
+    cluster.run(60)
+    unreadable = [{"nodes": "0", "schedule": "0 0 31 2 *", "duration": "1h"}]
+    cluster.store.patch("NodePool", "gpu", {"spec": {"disruption": {"budgets": unreadable}}})
+    process = consolidating(cluster)
+    process()
+    assert events(cluster) == ["RefillStarted"]
+
+
+def test_a_pod_that_lands_on_an_old_node_ends_the_move_before_any_eviction():
+    cluster = half_empty_slots(slots=2)
+    process = consolidating(cluster)
+    process()
+    cluster.apply(pod("late", pod_of(cluster, "whole-0").node, app="late"))
+    process()
+    assert (events(cluster), cluster.evictions) == (["RefillStarted", "RefillCancelled"], [])
+
+
+def test_a_pod_that_is_not_recreated_stops_the_move_within_a_minute():
+    cluster = cheap_work_in_a_slot()
+    process = watched(cluster, once_at("evict", lambda *_: cluster.scale("cheap", 0)))
+    while not cluster.evictions:
+        cluster.run(10, process)
+    cluster.run(60, process)
+    assert (evicted(cluster), events(cluster)[:2]) == (["cheap/0"], ["RefillStarted", "RefillCancelled"])
+
+
+def test_a_replica_that_starts_during_the_launch_does_not_pass_for_the_moved_one(only_we_consolidate):
+    cluster = two_for_one()
+    process = consolidating(cluster)
+    process()
+    cluster.scale("small", 2)
+    cluster.run(400, process)
+    pods = cluster.seen.cluster().pods
+    moved = process.loop.record.history.moved_lately(pods, cluster.clock())
+    assert moved == {each.key for each in pods}
+
+
+def test_a_type_that_launches_but_never_starts_is_paused():
+    cluster = cheap_work_in_a_slot()
+    cluster.kubelets.startup_seconds_of["c6a.large"] = 10_000
+    process = consolidating(cluster)
+    cluster.run(30, process)
+    cluster.clock.advance(600)
+    cluster.run(30, process)
+    assert events(cluster) == ["RefillStarted", "RefillMissed"]
+    assert process.loop.record.history.paused_offerings(cluster.clock()) == {("c6a.large", A, "on-demand")}
+
+
+def test_a_sync_that_comes_back_with_moves_off_undoes_the_move_too():
+    cluster = killed_after(cheap_work_in_a_slot, 12)
+    cluster.run(100, Refilling(cluster, mode=Mode.OFF))
+    assert (marks_in(cluster), cluster.bill()) == ([], 0.3456)
 
 
 def killed_after(scene, writes):

@@ -45,6 +45,19 @@ def test_in_a_burst_the_large_pod_gets_the_node_that_was_launched_for_it(start, 
     assert (cluster.bill(), cluster.pending(), cluster.evictions, kept_clear(cluster)) == (bill, [], [], [])
 
 
+def test_the_second_node_that_karpenter_launches_meanwhile_is_called_off_before_it_starts():
+    cluster = gpu_cluster((LARGE, 1), (SMALL, 2))
+    cluster.kubelets.startup_seconds_of = {LARGE: 90, SMALL: 90}
+    process = consolidating(cluster)
+    cluster.run(10, process)
+    notebook(cluster, "first")
+    cluster.job("training", 1, 40, "100Gi", gpus=4, seconds=100_000, annotations=PROTECTED)
+    bills = []
+    cluster.run(200, lambda: (process(), bills.append(cluster.bill())))
+    assert 0 < bills.count(5.672) * cluster.tick <= 30
+    assert (len(cluster.nodes()), cluster.bill(), cluster.pending()) == (2, 0, [])
+
+
 def test_a_large_pod_that_is_alone_needs_no_taint():
     cluster = gpu_cluster((LARGE, 2))
     process = consolidating(cluster)

@@ -12,10 +12,12 @@ from harness.standin.cloud import Instance
 from harness.standin.memory import MemoryCluster
 from harness.standin.scenes import budget, cluster_with, general, gpu, syncing
 from harness.world import G5, A, B
+from tests.karpenter.applying import Watched
 from tests.karpenter.company import M5, Company
 from tests.karpenter.refilling import G4DN, Refilling, events, fleet, gpu_node, paid_gpus
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.capacity.rooms import claim_id
+from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.commitments import KnownCommitments
 from zonal_ri.karpenter.moves.loop import MoveLoop
 from zonal_ri.karpenter.moves.mover import Mover
@@ -25,6 +27,7 @@ from zonal_ri.karpenter.sync import Syncer
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, HASH, NODEPOOL
 from zonal_ri.kube.lease import MOVES, Lease
 from zonal_ri.kube.ours import GENERATED, POOL
+from zonal_ri.kube.state import ClusterState
 
 P5 = "p5.48xlarge"
 WHEN_EMPTY = {"consolidationPolicy": "WhenEmpty", "consolidateAfter": "30s"}
@@ -494,6 +497,12 @@ def test_caps_stay_open_for_a_running_apply_and_close_again_if_it_was_killed():
     cluster.apply(node("other", "c7a.medium", A), pod("filler", "other", "800m", "256Mi"))
     cluster.karpenter.leave_underutilized_nodes()
     refill = Refilling(cluster, mode=Mode.OFF)
+
+    def with_no_right_to_undo(*_):
+        raise KubernetesError("cannot create the Lease: forbidden", 403)
+
+    state = ClusterState(Watched(cluster.api, with_no_right_to_undo))
+    refill.loop = MoveLoop(state, cluster.clock, MoveSettings(mode=Mode.OFF), stopwatch=cluster.stopwatch)
     cluster.run(30, refill)
     assert caps(cluster) == [0]
 
@@ -565,7 +574,7 @@ def test_refill_undoes_an_apply_once_that_has_lost_its_lease():
     Lease(cluster.api, MOVES, cluster.stopwatch).contend()
     marks.change(cluster.api, "Node", "old", marks.closed)
     cluster.run(5, refill)
-    assert refill.loop.outlook.notes == ["refill waits: consolidate --apply is running"]
+    assert refill.loop.outlook.notes[0].startswith("refill waits: consolidate --apply is running")
     assert marks.is_marked(cluster.api.get("Node", "old"))
     cluster.run(240, refill)
     assert (fleet(cluster), cluster.bill()) == ({G5: 1}, 0)

@@ -45,33 +45,37 @@ def test_a_missing_or_mistyped_value_is_refused(setting, cause):
         rendered(setting)
 
 
-@pytest.mark.parametrize("refill", [True, False])
-def test_it_is_in_step_with_the_kustomization(refill, tmp_path):
+@pytest.mark.parametrize("components", [(), ("refill",), ("refill", "consolidate")])
+def test_it_is_in_step_with_the_kustomization(components, tmp_path):
     folder = ROOT / "infra/kubernetes"
-    overlay = {"resources": [os.path.relpath(folder, tmp_path)]}
-    if refill:
-        overlay["components"] = [os.path.relpath(folder / "refill", tmp_path)]
+    overlay = {
+        "resources": [os.path.relpath(folder, tmp_path)],
+        "components": [os.path.relpath(folder / name, tmp_path) for name in components],
+    }
     (tmp_path / "kustomization.yaml").write_text(json.dumps(overlay))
     plain = by_name(run("kubectl", "kustomize", tmp_path))
-    chart = rendered(f"refill.enabled={str(refill).lower()}")
+    chart = rendered(
+        *(f"{name}.enabled={str(name in components).lower()}" for name in ("refill", "consolidate"))
+    )
 
     def rights(objects):
         parts = ("rules", "roleRef", "subjects")
         return {key: list(map(each.get, parts)) for key, each in objects.items() if "Role" in key[0]}
 
-    kept_words = ("karpenter", "sync", "watchdog", "--refill")
+    kept_words = ("karpenter", "sync", "watchdog", "--refill", "--consolidate")
 
     def without_settings(objects, deployment):
         pod = pod_of(objects, deployment)
         pod["topologySpreadConstraints"][0].pop("labelSelector")
         (container,) = pod["containers"]
-        container["args"] = [each for each in container["args"] if each in kept_words]
+        container["args"] = sorted(each for each in container["args"] if each in kept_words)
         for name in ("image", "imagePullPolicy", "env", "envFrom"):
             container.pop(name, None)
         return pod, objects["Deployment", deployment]["spec"]["replicas"]
 
     assert rights(chart) == rights(plain)
-    assert (("ClusterRole", "zonal-ri-refill") in chart) == refill
+    for name in ("refill", "consolidate"):
+        assert (("ClusterRole", f"zonal-ri-{name}") in chart) == (name in components)
     for deployment in ("zonal-ri", "zonal-ri-watchdog"):
         assert without_settings(chart, deployment) == without_settings(plain, deployment)
 

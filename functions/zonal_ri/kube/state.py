@@ -52,11 +52,11 @@ class ClusterState:
         """It makes no request."""
         return _node_claims(self.mirrors["NodeClaim"].copies())
 
-    def node_claims_afresh(self) -> list[NodeClaim]:
-        """Raises InputError if one cannot be read, since it could then pass for one that has no node."""
+    def node_claims_afresh(self, *, readable_only: bool = False) -> list[NodeClaim]:
+        """Raises InputError if one cannot be read, unless `readable_only`."""
         copies = self.mirrors["NodeClaim"].afresh()
         for copy in copies:
-            if isinstance(copy.parsed, Unreadable):
+            if isinstance(copy.parsed, Unreadable) and not readable_only:
                 raise InputError(f"the cluster: {copy.parsed.reason}")
         return _node_claims(copies)
 

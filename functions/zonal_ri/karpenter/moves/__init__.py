@@ -16,6 +16,7 @@ What to move:
 
 How to move it:
 
+    starting.py       by drift if that does as well, and else by steering
     mover.py          the loop's moves of either kind, and the undoing of a killed one
     drifting.py       by the marks of ../drift_marks.py, after which Karpenter does the rest
     steering/         by launching, tainting and evicting

@@ -4,10 +4,10 @@ Drift does not ask all that consolidation asks, and a terminationGracePeriod let
 pod. So every blocker is checked here, and none is left to Karpenter.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from functools import cached_property
+from functools import cache, cached_property
 
 from zonal_ri.accounting.pools import SPOT
 from zonal_ri.consolidation.blockers import busy_until, find_blockers
@@ -16,7 +16,7 @@ from zonal_ri.karpenter.generated import ENABLED
 from zonal_ri.karpenter.moves.history import History
 from zonal_ri.karpenter.moves.settings import MoveSettings
 from zonal_ri.karpenter.protection import is_protected
-from zonal_ri.kube.budgets import DRIFTED, UNDERUTILIZED
+from zonal_ri.kube.budgets import DRIFTED, EMPTY, UNDERUTILIZED
 from zonal_ri.kube.cluster import Cluster, PodSelector
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.nodes import Node
@@ -121,6 +121,8 @@ class Candidates:
             return "its NodePool is not opted in"
         if node.capacity_type == SPOT and not self.settings.move_spot:
             return "it is a Spot node"
+        if self._allowed_at_once(node.nodepool or "") is None:
+            return "its NodePool's budgets cannot be read, and may forbid the move"
         return None if node.name in self.claims else "it has no NodeClaim"
 
     def _can_drift(self, node: Node) -> bool:
@@ -128,7 +130,7 @@ class Candidates:
         nodepool = self.cluster.manifests.nodepools[node.nodepool or ""]
         # Otherwise Karpenter is about to replace it anyway, or would ignore a new hash.
         hash_is_current = all(claim.hash) and claim.hash == nodepool.hash
-        return hash_is_current and self._within_budget(nodepool.name)
+        return hash_is_current and bool(self._allowed_at_once(nodepool.name))
 
     def _must_wait(self, node: Node) -> bool:
         claim = self.claims[node.name]
@@ -138,11 +140,20 @@ class Candidates:
             return True
         return any(pod.key in self._moved_lately for pod in self.pods_of(node))
 
-    def _within_budget(self, nodepool: str) -> bool:
-        try:
-            return self.budgets.allows(nodepool) > 0
-        except InputError:  # a schedule that we cannot read may be one that forbids the move
-            return False
+    @cached_property
+    def _allowed_at_once(self) -> Callable[[str], int | None]:
+        """By NodePool, for a refill. None if a schedule cannot be read."""
+        for_empty_nodes = SharedBudgets(self.cluster.manifests.nodepools, (), self.now, [EMPTY])
+
+        @cache
+        def allowed(nodepool: str) -> int | None:
+            try:
+                for_empty_nodes.allows(nodepool)
+                return self.budgets.allows(nodepool)
+            except InputError:
+                return None
+
+        return allowed
 
     def _budget_that_would_slow(self, node: Node) -> str | None:
         """One that cannot let all of its pods on this node go at once, beside those on draining nodes."""

@@ -12,6 +12,7 @@ from enum import StrEnum
 from zonal_ri.consolidation.eviction import objection_to_evicting
 from zonal_ri.karpenter.moves.choosing import is_opted_in
 from zonal_ri.karpenter.moves.steering import marks
+from zonal_ri.karpenter.takers import may_be_called_off
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.nodes import Node
@@ -19,6 +20,7 @@ from zonal_ri.kube.ours import was_generated
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.shared_budgets import family_of
 from zonal_ri.kube.state import ClusterState
+from zonal_ri.last_result import LastResult
 from zonal_ri.launches.instance_types import ACCELERATORS
 
 
@@ -30,8 +32,46 @@ class Why(StrEnum):
     WANTED_BACK = "wanted-back"
 
 
-def to_keep_clear(cluster: Cluster, wanted_back: Collection[str], now: datetime) -> dict[str, Why]:
-    """By node name. `wanted_back` are the nodes that a move would empty, once their Jobs have ended."""
+class Clearing:
+    def __init__(self, state: ClusterState, *, is_on: bool) -> None:
+        """While it is off, it only takes off the taints that an earlier leader left."""
+        self._state = state
+        self._is_on = is_on
+        self._wanted = LastResult[dict[str, Why]]()
+        self._has_tainted = False
+        self._awaited_since: dict[str, datetime] = {}  # by node
+
+    def step(self, wanted_back: Collection[str], now: datetime, *, during_a_move: bool) -> None:
+        """`wanted_back` are the nodes that a move would empty, once their Jobs have ended."""
+        nodes = self._state.nodes()
+        if not self._is_on:
+            keep_clear(self._state, {}, nodes)
+            return
+        cluster = self._state.cluster()
+        wanted = self._wanted.of((cluster, wanted_back), lambda: _to_keep_clear(cluster, wanted_back, now))
+        self._has_tainted |= bool(wanted)
+        if during_a_move:  # any running node may be its destination
+            nodes = [node for node in nodes if not node.ready or node.kept_clear]
+        keep_clear(self._state, wanted, nodes)
+        self._call_off_doubles(cluster, wanted, now)
+
+    def hand_over(self) -> None:
+        if self._has_tainted:
+            keep_clear(self._state, {}, self._state.nodes(afresh=True))
+
+    def _call_off_doubles(self, cluster: Cluster, wanted: Mapping[str, Why], now: datetime) -> None:
+        """While the large pod's node is tainted, Karpenter launches another, which is spare once it runs."""
+        for name, why in wanted.items():
+            if why is Why.AWAITED:
+                self._awaited_since.setdefault(name, now.replace(microsecond=0))
+        for name, since in list(self._awaited_since.items()):
+            if wanted.get(name) is not Why.AWAITED:
+                del self._awaited_since[name]
+                if double := _double_of(cluster, name, since):
+                    marks.delete_node_claim(self._state.kube, double.name)
+
+
+def _to_keep_clear(cluster: Cluster, wanted_back: Collection[str], now: datetime) -> dict[str, Why]:
     return (
         dict.fromkeys(_large_beside_small_room(cluster, now), Why.LARGE)
         | dict.fromkeys(wanted_back, Why.WANTED_BACK)
@@ -64,6 +104,22 @@ def _awaited_by_large_pods(cluster: Cluster) -> Iterator[str]:
         if large and any(2 * _devices(pod.requests) <= _devices(claim.capacity) for pod in suited):
             waiting.remove(large)  # one node for each, or Karpenter would keep launching more
             yield node.name
+
+
+def _double_of(cluster: Cluster, name: str, since: datetime) -> NodeClaim | None:
+    """A launch as large as the node, made while that was tainted, which no pod can be waiting for."""
+    node = cluster.nodes.get(name)
+    claims = cluster.manifests.node_claims
+    if node is None or any(_devices(pod.requests) for pod in cluster.pending_pods):
+        return None
+    if any(claim.leaving and claim.initialized for claim in claims):  # it may be that node's replacement
+        return None
+    for claim in claims:
+        has_no_node = may_be_called_off(claim) and not (claim.registered or claim.node_name)
+        is_as_large = 2 * _devices(claim.requests) > _devices(node.status.allocatable) > 0
+        if has_no_node and is_as_large and claim.created_at and claim.created_at >= since:
+            return claim
+    return None
 
 
 def _was_launched_for(claim: NodeClaim, node: Node, pod: Pod) -> bool:

@@ -37,26 +37,28 @@ class Consolidator:
         self._fruitless: Chances | None = None  # at the last search, if it found nothing
         self._wanted_back_at: datetime | None = None
 
-    def moves(self, view: View, candidates: Candidates) -> list[Move] | None:
-        """In a dry run, every move in turn, as if none had to wait.
+    def has_news(self, view: View, candidates: Candidates) -> bool:
+        """False if the last search found nothing, and nothing has changed for the better since."""
+        return self._fruitless is None or self._chances(view, candidates).are_better_than(self._fruitless)
 
-        None if the last search found nothing, and nothing has changed for the better since.
-        """
+    def moves(self, view: View, candidates: Candidates) -> list[Move]:
+        """In a dry run, every move in turn, as if none had to wait."""
+        chances = self._chances(view, candidates)
+        found = self._search(view, candidates) if chances.paid else []
+        self._fruitless = None if found else chances
+        return found
+
+    def _chances(self, view: View, candidates: Candidates) -> Chances:
         nodes = candidates.steerable(waiting_too=self._is_dry_run)
-        paid = _paid(view, nodes)
-        chances = Chances.of(view, nodes, paid)
-        if self._fruitless and not chances.are_better_than(self._fruitless):
-            return None
-        if not paid:
-            self._fruitless = chances
-            return []
+        return Chances.of(view, nodes, _paid(view, nodes))
 
+    def _search(self, view: View, candidates: Candidates) -> list[Move]:
+        nodes = candidates.steerable(waiting_too=self._is_dry_run)
         others = view.cluster.nodes.keys() - {node.name for node in nodes}
         staying = dict.fromkeys(others, "it must stay for now") | undrainable(view)
         found = self._planner(view).find(staying, None if self._is_dry_run else _MOST_MOVES)
         # Karpenter would undo a move into a slot that no generated NodePool protects.
         found = [move for move in found if not unprotected_launches(move, view)]
-        self._fruitless = None if found else chances
         return passing(found, view, self.settings) if self._is_dry_run else found
 
     def find_wanted_back(self, view: View, candidates: Candidates) -> None:

@@ -109,7 +109,8 @@ class History(BaseModel):
         """The keys of the pods that stand for those evicted in the last hour.
 
         An evicted pod returns under a new name. It is taken to be its owner's first to start after the move,
-        of those that are still running, since Karpenter may have moved it again.
+        of those that are still running, since Karpenter may have moved it again. Any that started during the
+        move may be it too.
         """
         moves = [
             move
@@ -127,7 +128,9 @@ class History(BaseModel):
         for pod in sorted(young, key=start_of):
             owner = owner_of(pod)
             for move, owners in awaited:
-                if move.started_at.replace(microsecond=0) <= start_of(pod) and owners[owner] > 0:
+                if owner not in owners or start_of(pod) < move.started_at.replace(microsecond=0):
+                    continue
+                if owners[owner] > 0 or start_of(pod) <= (move.ended_at or now):
                     owners[owner] -= 1
                     moved.add(pod.key)
                     break

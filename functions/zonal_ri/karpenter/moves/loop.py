@@ -6,7 +6,7 @@ a cluster that already shows the NodeClaims of those before it, and no two can c
 
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
@@ -16,12 +16,11 @@ from zonal_ri.accounting.times import Clock
 from zonal_ri.capacity.rooms import is_claim_of
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.collector import collector_paused
-from zonal_ri.consolidation.checker import UnsafePlanError
 from zonal_ri.consolidation.plan import Move
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.moves.aside import Aside
 from zonal_ri.karpenter.moves.choosing import Candidates
-from zonal_ri.karpenter.moves.clearing import keep_clear, to_keep_clear
+from zonal_ri.karpenter.moves.clearing import Clearing
 from zonal_ri.karpenter.moves.consolidating import Consolidator, proposal_of
 from zonal_ri.karpenter.moves.mover import Mover
 from zonal_ri.karpenter.moves.outlook import Outlook, saving_of
@@ -29,19 +28,17 @@ from zonal_ri.karpenter.moves.refills import Refills, could_fill, may_be_paid_fo
 from zonal_ri.karpenter.moves.room import RoomForAMove
 from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.karpenter.moves.settling import Settling
-from zonal_ri.karpenter.moves.steering.move import slots_filled_by
-from zonal_ri.karpenter.moves.steering.session import ChangedError, StoppedError
+from zonal_ri.karpenter.moves.starting import LeaseHeldError, Starter
+from zonal_ri.karpenter.moves.steering.session import StoppedError
 from zonal_ri.karpenter.moves.view import View
 from zonal_ri.karpenter.survey import Facts, Requests, Survey, Surveyor
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.state import ClusterState
-from zonal_ri.last_result import LastResult
 
 # Planning takes seconds in a large cluster, so it is not repeated for every pod that comes or goes.
 _REFILL_AFTER_A_CHANGE = timedelta(seconds=30)
 _CONSOLIDATE_AFTER_A_CHANGE = timedelta(seconds=10)
 _REPLAN_ANYWAY = timedelta(minutes=5)  # budgets, pauses and protections also change with the time
-_SOMEONE_ELSE = "refill waits: someone else holds the Lease for moves"
 _ROUNDING = 1e-5  # USD an hour
 
 
@@ -73,8 +70,7 @@ class MoveLoop:
         self._may_write = may_write
         self._state = state
         self._surveyor = Surveyor()
-        self._kept_clear = LastResult[dict[str, str]]()
-        self._has_kept_clear = False
+        self._clearing = Clearing(state, is_on=settings.consolidates)
         self.mover = Mover(state, settings, clock, stopwatch, may_write)
         self.record = self.mover.record
         self.stand_by()
@@ -94,8 +90,7 @@ class MoveLoop:
     def hand_over(self) -> None:
         """Before a clean stop, so that no mark outlives us."""
         self.mover.hand_over()
-        if self._has_kept_clear:
-            keep_clear(self._state, {}, self._state.nodes(afresh=True))
+        self._clearing.hand_over()
 
     @property
     def requests(self) -> Requests:
@@ -129,9 +124,10 @@ class MoveLoop:
 
         if settings.mode is not Mode.DRY_RUN:
             may_start = self.mover.follow(survey)
-            self._keep_clear(now)
-            if self.mover.waits_for_apply:
-                self.outlook.notes = ["refill waits: consolidate --apply is running"]
+            if self._may_write():
+                self._clearing.step(self._consolidator.wanted_back, now, during_a_move=self.mover.steers)
+            if self.mover.note:
+                self.outlook.notes = [self.mover.note]
             if not may_start:
                 return
         self._room.follow(now)
@@ -153,18 +149,6 @@ class MoveLoop:
             )
             self._last_plan = (now, self._situation(free, settled))
             self._plan(survey, settled, slots_changed=not same_slots)
-
-    def _keep_clear(self, now: datetime) -> None:
-        wanted: dict[str, str] = {}
-        if self._settings.consolidates:
-            cluster = self._state.cluster()
-            wanted_back = self._consolidator.wanted_back
-            wanted = self._kept_clear.of(
-                (cluster, wanted_back), lambda: dict(to_keep_clear(cluster, wanted_back, now))
-            )
-        self._has_kept_clear |= bool(wanted)
-        if self._may_write():
-            keep_clear(self._state, wanted, self._state.nodes())
 
     def _situation(self, free: Counter[str], settled: Counter[str]) -> _Situation:
         return _Situation(
@@ -202,14 +186,16 @@ class MoveLoop:
         )
         outlook = Outlook(notes=[f"refill sets aside {each.reason}" for each in cluster.unreadable])
         view = self._view(survey, outlook) if self._settings.consolidates else None
-        moves = self._consolidator.moves(view, candidates) if view else []
-        if view and not moves and self._settings.mode is Mode.ON:
-            self._consolidator.find_wanted_back(view, candidates)
-        if moves is None and not slots_changed:
-            waiting = [node.name for node in candidates.steerable(waiting_too=True)]
-            self.outlook.wait_ends = min(filter(None, map(candidates.busy_until, waiting)), default=None)
-            return
-        moves = moves or []
+        moves: list[Move] = []
+        if view:
+            has_news = self._consolidator.has_news(view, candidates)
+            moves = self._consolidator.moves(view, candidates) if has_news else []
+            if not moves and self._settings.mode is Mode.ON:
+                self._consolidator.find_wanted_back(view, candidates)
+            if not (has_news or slots_changed or self.outlook.is_held_up):
+                self.outlook.wait_ends = self._first_wait_to_end(candidates, ())
+                return
+
         refills = Refills(survey, candidates, self._settings) if could_fill(survey, candidates) else None
         if refills:
             refills.estimate(outlook)
@@ -218,22 +204,31 @@ class MoveLoop:
         if saving_of(proposals) > outlook.hourly_saving + _ROUNDING:
             outlook.possible = proposals
 
-        waiting = []
-        if self._settings.mode is Mode.ON:
-            if moves or may_refill:
+        awaited = [each.node for each in outlook.possible] if self._settings.mode is Mode.ON else []
+        lease_is_held = False
+        if self._settings.mode is Mode.ON and (moves or may_refill):
+            try:
                 outlook.notes += self._start_the_best(moves, view, refills, candidates, settled)
-            waiting += [each.node for each in outlook.possible]
-            if self._settings.consolidates:
-                waiting += [node.name for node in candidates.steerable(waiting_too=True)]
-        if refills and self._may_stand_aside(survey, outlook, candidates):
-            stuck = refills.stuck()
-            self._aside.begin([each for each in stuck if not candidates.any_busy(each.nodes)], candidates.now)
-            waiting += [node for each in stuck for node in each.nodes]
-        waiting = [name for name in waiting if name in candidates.claims and name in cluster.nodes]
-        outlook.wait_ends = min(filter(None, map(candidates.busy_until, waiting)), default=None)
-        if _SOMEONE_ELSE in outlook.notes:  # if they were killed, nothing else in the cluster will change
+            except LeaseHeldError:
+                outlook.notes.append("refill waits: someone else holds the Lease for moves")
+                lease_is_held = True
+        stuck = refills.stuck() if refills and self._may_stand_aside(survey, outlook, candidates) else []
+        self._aside.begin([each for each in stuck if not candidates.any_busy(each.nodes)], candidates.now)
+        awaited += [node for each in stuck for node in each.nodes]
+
+        outlook.is_held_up = lease_is_held or bool(stuck)
+        outlook.wait_ends = self._first_wait_to_end(candidates, awaited)
+        if lease_is_held:  # if its holder was killed, nothing else in the cluster will change
             outlook.wait_ends = candidates.now + _CONSOLIDATE_AFTER_A_CHANGE
+        outlook.notes += filter(None, [self.mover.note])
         self.outlook = outlook
+
+    def _first_wait_to_end(self, candidates: Candidates, nodes: Iterable[str]) -> datetime | None:
+        """Of the consolidateAfter of these nodes, and of any that the planner could then move."""
+        names = set(nodes)
+        if self._settings.consolidates and self._settings.mode is Mode.ON:
+            names.update(node.name for node in candidates.steerable(waiting_too=True))
+        return min(filter(None, map(candidates.busy_until, names)), default=None)
 
     def _view(self, survey: Survey, outlook: Outlook) -> View | None:
         try:
@@ -275,60 +270,19 @@ class MoveLoop:
         if not self._has_moves_left(candidates.now):
             return ["refill waits: it has made the most moves that an hour allows"]
 
+        def steer(move: Move) -> None:
+            if view:
+                self.mover.steer(move, view, self._consolidator.settings)
+
         paused = self.record.history.paused_pools(candidates.now)
-        spare = Counter({pool_id: count for pool_id, count in settled.items() if pool_id not in paused})
-        notes = [f"refill pauses {pool_id}, where a launch has failed" for pool_id in sorted(paused)]
-        ready = {node.name for node in candidates.ready_now()}
-        if asked_for := self._room.requests.moving_out:  # the room that was made is for that node alone
-            ready = {node for node in ready if candidates.claims[node].name == asked_for}
-            moves = []
-
-        for move in moves:
-            if not slots_filled_by(move) <= spare:
-                ready.difference_update(move.remove)  # its slot is settling, and a refill would save less
-            elif refills and _drift_does_as_well(move, refills, ready, spare):
-                ready = set(move.remove)
-                break
-            elif self.record.someone_else_is_moving():
-                return [_SOMEONE_ELSE]
-            elif view:
-                try:
-                    self.mover.steer(move, view, self._consolidator.settings)
-                except ChangedError as error:
-                    notes.append(f"the move of node {move.deleted[0]} was passed over: {error}")
-                else:
-                    return notes
-        return notes + (self._start_a_refill(refills, candidates, ready, spare) if refills else [])
-
-    def _start_a_refill(
-        self, refills: Refills, candidates: Candidates, ready: set[str], spare: Counter[str]
-    ) -> list[str]:
-        notes = []
-        while best := next(refills.refills(ready, spare), None):
-            if self.record.someone_else_is_moving():
-                return [_SOMEONE_ELSE]
-            try:
-                refills.model.checked(best)
-            except UnsafePlanError as error:
-                notes.append(f"refill leaves node {best.node} alone: {error}")
-                ready.remove(best.node)
-                continue
-            entry = refills.entry_for(best, self._clock())
-            if not self._may_write() or self.mover.drift(entry, candidates.claims[best.node]):
-                self._room.used()
-                return notes
-            notes.append(f"refill passed over node {best.node}, which changed while the move was planned")
-            ready.remove(best.node)
-        ready = {node for node in ready if self._room.may_ask_for(candidates.claims[node].name)}
-        has_asked = self._room.requests.moving_out
-        if not has_asked and (cramped := next(refills.refills_with_more_room(ready, spare), None)):
-            self._room.ask(refills.requests_for(cramped), candidates.now)
-        return notes
-
-
-def _drift_does_as_well(move: Move, refills: Refills, ready: set[str], spare: Counter[str]) -> bool:
-    """Then Karpenter makes the move, and it needs no taint and survives us."""
-    if len(move.remove) > 1 or not ready.issuperset(move.remove):
-        return False
-    replacement = next(refills.refills(move.remove, spare), None)
-    return replacement is not None and replacement.hourly_saving >= move.hourly_saving - _ROUNDING
+        starter = Starter(
+            mover=self.mover,
+            room=self._room,
+            candidates=candidates,
+            refills=refills,
+            spare=Counter({pool_id: count for pool_id, count in settled.items() if pool_id not in paused}),
+            steer=steer,
+            notes=[f"refill pauses {pool_id}, where a launch has failed" for pool_id in sorted(paused)],
+        )
+        starter.start_the_best(moves)
+        return starter.notes

@@ -1,10 +1,12 @@
 """Makes the loop's moves, by drift or by steering, and puts right whatever a killed mover has left."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import timedelta
 
 from zonal_ri.accounting.times import Clock
 from zonal_ri.consolidation.plan import Move, Settings
+from zonal_ri.errors import KubernetesError
 from zonal_ri.karpenter.moves.drifting import Drifter
 from zonal_ri.karpenter.moves.history import Entry, History
 from zonal_ri.karpenter.moves.record import Record
@@ -20,6 +22,11 @@ from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.state import ClusterState
 from zonal_ri.last_result import LastResult
 
+_WAITING = "refill waits: consolidate --apply is running, or a mover has just been killed"
+_NO_RIGHT_TO_UNDO = (
+    "some nodes have the marks of a move. "
+    "If no consolidate --apply is running, karpenter remove takes them off"
+)
 _PATIENCE = timedelta(minutes=10)  # for any one thing. Karpenter gives a replacement as long
 
 
@@ -39,12 +46,13 @@ class Mover:
         self._may_write = may_write
         self._drifter = Drifter(state, self.record, settings, clock)
         self._cluster = LastResult[Cluster]()
+        self._has_marked = False
         self._survey: Survey  # of the last `follow`
         self.stand_by()
 
     def stand_by(self) -> None:
         """A move that we were steering is left for the next leader to undo."""
-        self.waits_for_apply = False
+        self.note: str | None = None  # why it waits
         self._has_read_the_record = False
         self._steps: Waiting | None = None
         self._history: History | None = None  # the record's, when that move began
@@ -70,19 +78,26 @@ class Mover:
     def follow(self, survey: Survey) -> bool:
         """Takes each move under way a step further. Returns whether another may start."""
         self._survey = survey
-        self.waits_for_apply = False
+        self.note = None
         record = self.record
         claims = survey.facts.objects.node_claims
         is_on = self._settings.mode is Mode.ON
         if is_on and not self._has_read_the_record:
             record.read()
             self._has_read_the_record = True
-        has_leftovers = is_on and not self.steers and self._has_steering_marks(survey)
+        has_leftovers = not self.steers and self._has_steering_marks(survey)
         if not (has_leftovers or record.history.under_way or any(each.marked_by_refill for each in claims)):
             return True
-        if not (self._may_write() and record.take()):
+        try:
+            holds_the_lease = self._may_write() and record.take()
+        except KubernetesError:
+            if is_on or not (has_leftovers and record.lease.forbidden):
+                raise
+            self.note = _NO_RIGHT_TO_UNDO
+            return True
+        if not holds_the_lease:
             self._steps = None
-            self.waits_for_apply = has_leftovers
+            self.note = _WAITING if has_leftovers else None
             return False
         try:
             pool_ids = {name: survey.takers[name].pool_id for name in survey.existing}
@@ -100,7 +115,7 @@ class Mover:
     def drift(self, move: Entry, planned_on: NodeClaim) -> bool:
         """False if the cluster has changed since the plan, or someone else is moving nodes."""
         try:
-            return self.record.take() and self._drifter.start(move, planned_on)
+            return self._may_write() and self.record.take() and self._drifter.start(move, planned_on)
         finally:
             self.record.release_if_idle()
 
@@ -120,6 +135,7 @@ class Mover:
         try:
             if self._may_write() and self.record.take():
                 self._steps = steps
+                self._has_marked = True
                 self._history = self.record.history
                 self._advance()
         finally:
@@ -128,32 +144,32 @@ class Mover:
     def hand_over(self) -> None:
         """Before a clean stop."""
         record = self.record
-        if record.history.under_way and record.lease.holder == record.lease.identity and record.take():
+        is_ours = record.lease.holder == record.lease.identity
+        if (self._has_marked or (is_ours and record.history.under_way)) and record.take():
             self._drifter.hand_over()
-            if any(move.steered for move in record.history.under_way):
+            if self._has_marked:
                 self._undo("sync is stopping")
         record.lease.release()
 
     def _advance(self) -> None:
-        """Any other error is the step's, and the next step undoes the move."""
+        """An error that is not the move's own ends the step, and the next one undoes the move."""
         steps, self._steps = self._steps, None
-        try:
-            for _ in steps or ():
-                self._steps = steps
-                return
-        except StoppedError:
-            pass  # the record has the reason
-        if self._may_write() and self.record.take():
+        with suppress(StopIteration, StoppedError):  # either way, the record says how it ended
+            next(steps or iter(()))
+            self._steps = steps
+        if not self.steers and self._may_write() and self.record.take():
             self._undo("the Lease was lost")
 
     def _is_still_ours(self) -> bool:
-        """Whoever has written the record since we began has also undone the move."""
+        """The record has a new history once anyone else has written it, and they have undone the move."""
         record = self.record
         return self._may_write() and (record.lease.held or record.take()) and record.history is self._history
 
     def _undo(self, reason: str) -> None:
+        """`reason` is for a move that the record still shows under way."""
         self.record.announcer.tell(undo_leftovers(self._state, dry_run=False))
         self.record.end_interrupted(reason)
+        self._has_marked = False
 
     def _has_steering_marks(self, survey: Survey) -> bool:
         """A node that is being deleted keeps its own."""

@@ -28,6 +28,7 @@ class Outlook:
     hourly_saving_waiting: float = 0.0  # of the moves that commitments which were not read could make dearer
     notes: list[str] = field(default_factory=list)
     wait_ends: datetime | None = None  # the first time that a paid node passes its consolidateAfter
+    is_held_up: bool = False  # whether it found something to do that time alone will allow
 
     @property
     def hourly_saving(self) -> float:

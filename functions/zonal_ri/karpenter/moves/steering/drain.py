@@ -9,6 +9,8 @@ A node that is reused goes first, by itself. Once its pods have left, it is one 
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from datetime import datetime, timedelta
+from functools import partial
 from http import HTTPStatus
 
 from zonal_ri.consolidation.blockers import find_blockers
@@ -18,11 +20,20 @@ from zonal_ri.errors import KubernetesError
 from zonal_ri.inventory.validation import validated
 from zonal_ri.karpenter.moves.steering import marks
 from zonal_ri.karpenter.moves.steering.recheck import why_over_budget, workload_of
-from zonal_ri.karpenter.moves.steering.session import ChangedError, OvertakenError, Session, Waiting
+from zonal_ri.karpenter.moves.steering.session import (
+    ChangedError,
+    OvertakenError,
+    Session,
+    StoppedError,
+    Waiting,
+)
 from zonal_ri.karpenter.moves.view import View, without_marks
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.labels import DO_NOT_DISRUPT
+from zonal_ri.kube.nodes import Node
 from zonal_ri.kube.pods import Pod
+
+_TIME_TO_BE_RECREATED = timedelta(seconds=30)
 
 
 class Drain:
@@ -37,14 +48,20 @@ class Drain:
         self._destinations = {key: reused.get(node, node) for key, node in move.pods.items()}
         self._pods = [pod for pod in view.cluster.pods if self._must_leave(pod)]
         self._launched = {claim.node_name for claim in view.node_claims if claim.marked_by_apply}
+        self._missing_since: dict[str, datetime] = {}  # by evicted pod
         self._draining: Sequence[str] = ()
         self._evicted: set[str | None] = set()  # uids
+        self._there_at_first = {pod.metadata.uid for pod in view.cluster.pods}
         self._seen = {pod.metadata.uid for pod in view.cluster.objects["Pod"]}  # none is a replacement
 
     def run(self) -> Waiting:
         session = self._session
         move = self._move
         destinations = dict.fromkeys(self._destinations[pod.key] for pod in self._pods)
+        # These come first, or for a moment they would be the only nodes that are not tainted.
+        first_to_empty = [move.reused] if move.reused else move.deleted
+        for node in move.remove:
+            session.mark(node, marks.closed if node in first_to_empty else marks.avoided)
         for node in sorted(destinations.keys() - {move.reused}):
             session.mark(node, marks.held)
         rivals = self._rivals(destinations)
@@ -54,11 +71,9 @@ class Drain:
             session.mark(node, marks.closed if is_unused else marks.avoided)
 
         if move.reused:
-            for node in move.deleted:
-                session.mark(node, marks.avoided)
             yield from self._empty([move.reused])
             session.mark(move.reused, marks.held)
-            yield from session.wait(self._evicted_pod_left)
+            yield from session.wait(partial(self._evicted_pod_left, [move.reused]))
             session.mark(move.reused, marks.avoided)
             rivals.append(move.reused)
         yield from self._empty(move.deleted)
@@ -66,6 +81,7 @@ class Drain:
         # A node that we launched stays held until the marks come off, because a later move may need its room.
         for node in rivals:
             session.mark(node, marks.untainted if node in self._launched else marks.unmarked)
+        yield from session.wait(partial(self._evicted_pod_left, move.deleted))
         yield from session.wait(self._remove_old_nodes)
 
     def _must_leave(self, pod: Pod) -> bool:
@@ -90,12 +106,20 @@ class Drain:
     def _rivals(self, destinations: Collection[str]) -> list[str]:
         """The nodes on which one of the pods could land. A full node needs no taint."""
         cluster = self._view.cluster
-        sizes = {frozenset(pod.requests.items()): pod for pod in self._pods}
+        kinds = {(id(pod.spec), frozenset(pod.requests.items())): pod for pod in self._pods}  # replicas share
+
+        def could_land_on(node: Node, pod: Pod) -> bool:
+            suits = pod.spec.tolerates(node.spec.taints) and pod.spec.selects(node.labels)
+            return suits and _has_room(cluster, node.name, [pod])
+
+        # Karpenter would launch another node in place of a tainted one that is still starting.
+        running = (
+            node for node in cluster.nodes.values() if node.ready and node.name not in self._move.remove
+        )
         return [
-            node
-            for node in cluster.nodes
-            if node not in self._move.remove
-            and (node in destinations or any(_has_room(cluster, node, [pod]) for pod in sizes.values()))
+            node.name
+            for node in running
+            if node.name in destinations or any(could_land_on(node, pod) for pod in kinds.values())
         ]
 
     def _steer(self, pods: list[Pod], destination: str) -> Waiting:
@@ -106,14 +130,15 @@ class Drain:
         def step() -> str | None:
             # Our own evictions use a PodDisruptionBudget up, so that is left to the Eviction API.
             cluster = without_marks(self._session.state.cluster()).replacing("PodDisruptionBudget", [], [])
-            bound = {pod.metadata.uid for pod in cluster.pods}
-            to_evict[:] = [pod for pod in to_evict if pod.metadata.uid in bound]  # some may have ended
+            running = {pod.metadata.uid for pod in cluster.pods if pod.reschedulable}
+            to_evict[:] = [pod for pod in to_evict if pod.metadata.uid in running]  # some may have ended
             if to_evict and (held_up := self._evict(to_evict, evicted, destination, cluster)):
                 return held_up
-            self._hold_the_reused_node(bound)
+            self._hold_the_reused_node(running)
             replacements = self._replacements(evicted, cluster)
             for pod in evicted:
                 if pod.key not in replacements:
+                    self._require_a_successor(pod, cluster)
                     return f"pod {pod.key} to be replaced on a node"
             for pod in evicted:
                 replacement = replacements[pod.key]
@@ -124,16 +149,27 @@ class Drain:
 
         return self._session.wait(step)
 
-    def _hold_the_reused_node(self, bound: set[str | None]) -> None:
+    def _require_a_successor(self, evicted: Pod, cluster: Cluster) -> None:
+        """Without one, its workload has shrunk, been rolled out, or cannot make pods. So the move stops."""
+        is_ending = any(pod.metadata.uid == evicted.metadata.uid for pod in cluster.pods)
+        if is_ending or any(workload_of(pod) == workload_of(evicted) for pod in cluster.pending_pods):
+            self._missing_since.pop(evicted.key, None)
+            return
+        now = self._session.clock()
+        if now - self._missing_since.setdefault(evicted.key, now) >= _TIME_TO_BE_RECREATED:
+            raise StoppedError(f"nothing has recreated pod {evicted.key}")
+
+    def _hold_the_reused_node(self, running: set[str | None]) -> None:
         """Once it is empty. Any sooner, and a do-not-disrupt that the user added would pass for ours."""
         reused = self._move.reused
         left = (pod.metadata.uid for pod in self._pods if pod.node_name == reused)
-        if reused in self._draining and reused and not bound.intersection(left) - self._evicted:
+        if reused in self._draining and reused and not running.intersection(left) - self._evicted:
             self._session.mark(reused, marks.held)
 
-    def _evicted_pod_left(self) -> str | None:
+    def _evicted_pod_left(self, nodes: Iterable[str]) -> str | None:
         """Until it has ended, a pod keeps its room and its ports."""
-        pods = self._session.state.cluster().pods_on.get(self._move.reused or "", ())
+        pods_on = self._session.state.cluster().pods_on
+        pods = (pod for name in nodes for pod in pods_on.get(name, ()))
         return next((f"pod {pod.key} to end" for pod in pods if pod.metadata.uid in self._evicted), None)
 
     def _evict(
@@ -141,6 +177,7 @@ class Drain:
     ) -> str | None:
         """Moves each pod that may go now from `to_evict` to `evicted`. Returns what holds up the rest."""
         self._require_unblocked(cluster, {pod.node_name for pod in to_evict})
+        self._require_no_newcomer(cluster, {*self._draining, *self._move.deleted})
         node = cluster.nodes.get(destination)
         if node is None or node.leaving or not node.ready or node.spec.unschedulable:
             raise ChangedError(f"node {destination} no longer takes pods")
@@ -169,6 +206,13 @@ class Drain:
             self._evicted.add(pod.metadata.uid)
             on_the_way.append(pod)
         return held_up
+
+    def _require_no_newcomer(self, cluster: Cluster, nodes: Iterable[str]) -> None:
+        """Its node would stay, and the evictions would have been for nothing."""
+        for name in sorted(nodes):
+            for pod in cluster.pods_on.get(name, ()):
+                if pod.reschedulable and pod.metadata.uid not in self._there_at_first:
+                    raise ChangedError(f"pod {pod.key} is new on node {name}")
 
     def _evict_one(self, pod: Pod, cluster: Cluster) -> str | None:
         """None once it is evicted, or else what to wait for."""

@@ -20,7 +20,13 @@ from zonal_ri.karpenter.moves.steering import marks
 from zonal_ri.karpenter.moves.steering.drain import Drain
 from zonal_ri.karpenter.moves.steering.launch import NotLaunchedError, launch_nodes
 from zonal_ri.karpenter.moves.steering.recheck import rechecked, why_over_budget
-from zonal_ri.karpenter.moves.steering.session import ChangedError, OvertakenError, Session, Waiting
+from zonal_ri.karpenter.moves.steering.session import (
+    ChangedError,
+    OvertakenError,
+    Session,
+    TimedOutError,
+    Waiting,
+)
 from zonal_ri.karpenter.moves.view import View
 from zonal_ri.kube.shared_budgets import family_of
 
@@ -68,7 +74,8 @@ class Steerer:
             yield from Drain(session, move, view, unattended=self.settings.unattended).run()
         except ZonalRiError as error:
             if session.may_write():
-                failed_to_launch = isinstance(error, NotLaunchedError)
+                never_started = isinstance(error, TimedOutError) and not entry.begun
+                failed_to_launch = never_started or isinstance(error, NotLaunchedError)
                 entry.by_chance = isinstance(error, ChangedError | OvertakenError) and not failed_to_launch
                 self.record.end(entry, Outcome.MISSED if failed_to_launch else Outcome.CANCELLED, str(error))
             raise
@@ -76,10 +83,10 @@ class Steerer:
         self.record.end(entry, Outcome.DONE, "its pods have moved")
 
     def _budget_in_use(self, move: Move) -> str | None:
-        """Karpenter may have begun a disruption meanwhile. A freeze will not end so soon."""
+        """Karpenter may have begun a disruption or a launch meanwhile. A freeze will not end so soon."""
         cluster = self.session.state.cluster()
         over = why_over_budget(move, move.deleted, cluster, self.session.clock())
-        is_passing = any(node.leaving for node in cluster.nodes.values())
+        is_passing = any(node.leaving or not node.ready for node in cluster.nodes.values())
         return f"other disruptions to end: {over}" if over and is_passing else None
 
 

@@ -28,6 +28,10 @@ class ChangedError(StoppedError):
     """The plan no longer holds, but a new one might."""
 
 
+class TimedOutError(StoppedError):
+    """What the move was waiting for did not come."""
+
+
 class OvertakenError(StoppedError):
     """Other pods have taken room that the move needed."""
 
@@ -54,7 +58,7 @@ class Session:
         while awaited := step():
             waited = self.clock() - since.setdefault(awaited, self.clock())
             if waited >= self.timeout:
-                raise StoppedError(f"waited {self.timeout.total_seconds():.0f} s for {awaited}")
+                raise TimedOutError(f"waited {self.timeout.total_seconds():.0f} s for {awaited}")
             if waited >= _WORTH_SAYING and awaited not in announced:
                 announced.add(awaited)
                 self.progress(f"  waiting for {awaited}")

@@ -11,7 +11,7 @@ def undo_leftovers(state: ClusterState, *, dry_run: bool) -> list[str]:
     It does not take the Lease for moves. The caller must hold that, or this could undo a move under way.
     """
     kube = state.kube
-    node_claims = state.node_claims_afresh()
+    node_claims = state.node_claims_afresh(readable_only=True)  # we can read whatever we have launched
     lines = []
     going = {claim.node_name for claim in node_claims if claim.deleting}
     for claim in node_claims:
