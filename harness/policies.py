@@ -3,6 +3,7 @@
 Each alternative has the settings that gave it the lowest bill on the trace's tuning days.
 """
 
+from copy import deepcopy
 from datetime import timedelta
 
 from harness.objects import ON_DEMAND, need, overlay, types
@@ -12,7 +13,7 @@ from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.karpenter.protection import NO_CONSOLIDATION
 from zonal_ri.karpenter.survey import NO_REQUESTS
 from zonal_ri.karpenter.sync import Syncer
-from zonal_ri.kube.labels import NODEPOOL, ZONE
+from zonal_ri.kube.labels import GPU_COUNT, NODEPOOL, ZONE
 from zonal_ri.kube.state import ClusterState
 
 
@@ -34,6 +35,16 @@ class _ForEachPool(Nothing):
     """A team that writes something for each of its pools, and edits it when an RI ends."""
 
     _written_for = None
+    has_one_gpu_nodepool = True
+
+    def __init__(self, cluster, originals):
+        """It can write by hand what `--consolidate` generates: a NodePool of paid nodes with one GPU each."""
+        super().__init__(cluster, originals)
+        if self.has_one_gpu_nodepool:
+            nodepool = deepcopy(originals[1])
+            nodepool["metadata"]["name"] += "-one"  # a later name wins the tie
+            nodepool["spec"]["template"]["spec"]["requirements"].append(need(GPU_COUNT, "In", "1"))
+            cluster.apply(nodepool)
 
     def step(self, *, quiet):
         reserved = self.cluster.cloud.reserved()
@@ -108,7 +119,11 @@ class AlwaysOn(_ForEachPool):
         return {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "metadata": metadata, "spec": spec}
 
 
-class AlwaysOnUntainted(AlwaysOn):
+class AlwaysOnPlain(AlwaysOn):
+    """A node in every slot, and nothing more."""
+
+    has_one_gpu_nodepool = False
+
     def _taints_for(self, instance_type):
         return []
 
@@ -135,7 +150,8 @@ class Sync(Nothing):
         super().__init__(cluster, originals)
         # They get the store itself, because copying every pod at every step would take most of the time.
         state = ClusterState(cluster.store)
-        self._syncer = Syncer(state, cluster.clock, timedelta(minutes=1), dry_run=False)
+        wait = timedelta(minutes=1)
+        self._syncer = Syncer(state, cluster.clock, wait, dry_run=False, overflow=self.settings.consolidates)
         self.loop = MoveLoop(state, cluster.clock, self.settings, stopwatch=cluster.stopwatch)
 
     @property
@@ -169,4 +185,4 @@ class Consolidate(Sync):
 
 ALTERNATIVES = {"nothing": Nothing, "by-hand": ByHand, "always-on": AlwaysOn, "overlay": Overlay}
 POLICIES = ALTERNATIVES | {"sync": Sync, "refill": Refill, "consolidate": Consolidate}
-EVERY_POLICY = POLICIES | {"always-on-untainted": AlwaysOnUntainted}
+EVERY_POLICY = POLICIES | {"always-on-plain": AlwaysOnPlain}

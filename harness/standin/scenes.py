@@ -28,15 +28,16 @@ def cluster_with(*manifests, **settings):
     return cluster
 
 
-def syncing(cluster, *, overlays=False):
+def syncing(cluster, *, overlays=False, overflow=False):
     """Runs the real `Syncer` once, and returns what runs it again."""
-    syncer = Syncer(cluster.seen, cluster.clock, timedelta(minutes=1), dry_run=False)
+    syncer = Syncer(cluster.seen, cluster.clock, timedelta(minutes=1), dry_run=False, overflow=overflow)
 
     def sync(requests=NO_REQUESTS):
         report = syncer.sync(
             cluster.name, cluster.catalog, cluster.snapshot, overlays=overlays, requests=requests
         )
         assert not report.errors
+        return report
 
     sync()
     return sync

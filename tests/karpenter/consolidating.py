@@ -68,7 +68,7 @@ def two_for_one(nodes="100%"):
 
 @cache
 def _gpu_catalog():
-    return Catalog.from_exports(exports.of(objects.catalog(PRICES | {LARGE: 5.672})))
+    return Catalog.from_exports(exports.of(objects.catalog(PRICES | {"g5.4xlarge": 1.624, LARGE: 5.672})))
 
 
 def gpu_cluster(*slots):

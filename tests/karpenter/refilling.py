@@ -21,7 +21,7 @@ class Refilling:
 
     def __init__(self, cluster, /, **settings):
         self.cluster = cluster
-        self.sync = syncing(cluster)
+        self.sync = syncing(cluster, overflow=settings.get("consolidates", False))
         settings = MoveSettings(**{"settling_time": AT_ONCE} | settings)
         self.loop = MoveLoop(cluster.seen, cluster.clock, settings, stopwatch=cluster.stopwatch)
 

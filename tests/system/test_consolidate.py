@@ -177,10 +177,10 @@ def test_a_stretch_of_the_trace_gets_a_large_slot_back_for_a_large_job(live):
         bills.append(live.bill())
         time.sleep(0.25)
     live.until(lambda: fleet(live)["g5.48xlarge"] <= 2 and not live.pending() and not marked(live), 240)
+    live.settle(quiet=12)  # longer than the rest between two plans
     report(live, "at the end")
-    print(
-        f"the stretch: ${sum(bills) / len(bills) * (_BEFORE + _AFTER) / HOUR:.2f}, and at most ${max(bills)} an hour"
-    )
+    dollars = sum(bills) / len(bills) * (_BEFORE + _AFTER) / HOUR
+    print(f"the stretch: ${dollars:.2f}, and at most ${max(bills)} an hour")
 
     jobs = tuple(f"{pod.name}-" for pod in pods if not pod.latency_sensitive)
     assert [name_of(pod) for pod in live.kubelets.evicted.values() if name_of(pod).startswith(jobs)] == []

@@ -114,7 +114,7 @@ def sync(
     kube = open_cluster(kubeconfig, context)
     if once:
         state = ClusterState(kube)
-        syncer = Syncer(state, _now, duration, dry_run=dry_run)
+        syncer = Syncer(state, _now, duration, dry_run=dry_run, overflow=consolidate)
         inputs = _in_the_cluster(inputs, kube)
         priced_by = inputs.commitments
         catalog = inputs.catalog(prices=refill or priced_by.reach_beyond_the_pools)

@@ -134,11 +134,11 @@ class Eligibility:
 
     def overtaken(self, original: NodePool) -> list[str]:
         """NodePools that Karpenter now tries before the original, but will try after the generated ones."""
-        return [other.name for other in self._winning_ties(original) if self._goes_before(original, other)]
+        return [other.name for other in self.winning_ties(original) if self._goes_before(original, other)]
 
     def still_ahead(self, original: NodePool) -> list[str]:
         """NodePools of the original's weight that Karpenter will try before the generated ones."""
-        rivals = self._winning_ties(original)
+        rivals = self.winning_ties(original)
         return [other.name for other in rivals if not self._goes_before(original, other)]
 
     def heavier_rivals(self, original: NodePool) -> list[str]:
@@ -162,7 +162,7 @@ class Eligibility:
             allow_accelerated=tainted or annotated,
         )
 
-    def _winning_ties(self, original: NodePool) -> list[NodePool]:
+    def winning_ties(self, original: NodePool) -> list[NodePool]:
         """Those with its weight and its taints, and a name that sorts later."""
         taints = set(original.spec.template.spec.taints)
         return [

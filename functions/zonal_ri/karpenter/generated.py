@@ -13,7 +13,7 @@ from zonal_ri.accounting.offerings import GENERATED_PREFIX, Offering
 from zonal_ri.accounting.pools import ON_DEMAND, RESERVED, is_local
 from zonal_ri.kube import labels
 from zonal_ri.kube.nodepools import NodePool
-from zonal_ri.kube.ours import GENERATED, ORIGINAL, POOL
+from zonal_ri.kube.ours import GENERATED, ORIGINAL, OVERFLOW, POOL
 from zonal_ri.kube.quantities import CPU, spell
 
 if TYPE_CHECKING:
@@ -53,6 +53,11 @@ def name_for_allowance(original: str, allowance: "Allowance") -> str:
     return _name_stem(original) + _as_name("-".join(parts))
 
 
+def name_for_overflow(original: str) -> str:
+    """As `name_for`. Its second 0 has it tried after every allowance too."""
+    return _name_stem(original) + "-".join((_ALLOWANCE_ORDER, "0", OVERFLOW, _digest(original, OVERFLOW)))
+
+
 def is_for_allowance(name: str) -> bool:
     """By its name alone, which is all that an instance's tags tell of a NodePool."""
     return bool(_ALLOWANCE_NAME.fullmatch(name))
@@ -61,7 +66,7 @@ def is_for_allowance(name: str) -> bool:
 def vcpus_by_name(name: str, original: str) -> int:
     """The size of each node of a NodePool that `name_for` named. 0 for any other name."""
     order = re.match(rf"{_name_stem(original)}([0-9a-z]{{{_ORDER_DIGITS}}})-", name)
-    if order is None or is_for_allowance(name):
+    if order is None or order[1] == _ALLOWANCE_ORDER:
         return 0
     return (_HIGHEST_ORDER - int(order[1], 36)) // _ONE_VCPU
 
@@ -108,6 +113,16 @@ def for_allowance(
     return _nodepool(name, original.name, allowance.id, _narrowed(original, pins, allowance.tenancy, weight))
 
 
+def for_overflow(original: NodePool) -> Manifest:
+    """A copy of the original that can launch only types with one GPU. It has the same weight, and no cap."""
+    spec = _without_nulls(original.raw_spec)
+    node = spec["template"]["spec"]
+    key = labels.in_auto_mode(labels.GPU_COUNT) if _is_in_auto_mode(node) else labels.GPU_COUNT
+    node["requirements"] = _pinned(node.get("requirements", []), _still_allowed({key: ["1"]}, original))
+    kept = {part: spec[part] for part in ("template", "disruption", "weight") if part in spec}
+    return _nodepool(name_for_overflow(original.name), original.name, OVERFLOW, kept)
+
+
 def keep_out_of(local_zones: Sequence[str], spec: Manifest) -> None:
     """No RI covers a Local or Wavelength Zone, and a plan's rates differ there, so no cap holds in one."""
     if local_zones:
@@ -120,8 +135,7 @@ def _narrowed(original: NodePool, pins: dict[str, list[str]], tenancy: str, weig
     node = spec["template"]["spec"]
     pins = dict(pins)
     pins.setdefault(labels.CAPACITY_TYPE, [ON_DEMAND])
-    auto_mode = node.get("nodeClassRef", {}).get("kind") == "NodeClass"
-    if not auto_mode:
+    if not _is_in_auto_mode(node):
         pins[labels.TENANCY] = [tenancy]
     elif labels.TENANCY in original.requirements:  # Auto Mode is not known to accept the label otherwise
         pins[labels.in_auto_mode(labels.TENANCY)] = [tenancy]
@@ -130,6 +144,10 @@ def _narrowed(original: NodePool, pins: dict[str, list[str]], tenancy: str, weig
     if weight:  # the CRD refuses 0, which is what no weight means
         kept["weight"] = weight
     return kept
+
+
+def _is_in_auto_mode(node: Manifest) -> bool:
+    return bool(node.get("nodeClassRef", {}).get("kind") == "NodeClass")
 
 
 def _still_allowed(pins: dict[str, list[str]], original: NodePool) -> dict[str, list[str]]:
@@ -157,6 +175,8 @@ def _pinned(requirements: list[Manifest], pins: dict[str, list[str]]) -> list[Ma
 def following(existing: NodePool, original: NodePool) -> Manifest | None:
     """A generated NodePool that no pair asks for, copied again from the original as that is now."""
     pool_id = existing.metadata.annotations.get(POOL, "")
+    if pool_id == OVERFLOW:
+        return for_overflow(original)
     if pool_id.count("/") != 3:  # someone has edited the annotation, so its pins are not known
         return None
     zone, name, _, tenancy = pool_id.split("/")

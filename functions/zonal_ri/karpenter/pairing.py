@@ -22,6 +22,7 @@ from zonal_ri.karpenter import generated, protection
 from zonal_ri.karpenter.eligibility import Eligibility
 from zonal_ri.karpenter.generated import ENABLED, Manifest
 from zonal_ri.karpenter.notes import Note
+from zonal_ri.karpenter.overflow import could_overflow, why_no_overflow
 from zonal_ri.kube.labels import NODEPOOL
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.objects import Objects, Unreadable
@@ -46,6 +47,9 @@ class Pair:
 class Pairing:
     launches: LaunchModel  # of the user's own NodePools
     pairs: dict[str, Pair] = field(default_factory=dict)  # by the generated NodePool's name
+    # For `--consolidate`: the overflow NodePools by name, and why some originals have none.
+    overflow: dict[str, Manifest] = field(default_factory=dict)
+    overflow_notes: list[str] = field(default_factory=list)
     eligible: set[str] = field(default_factory=set)  # the originals that may have generated NodePools
     # Originals that an unreadable object concerns, and why. Their generated NodePools stay as they are.
     in_doubt: dict[str, str] = field(default_factory=dict)
@@ -86,6 +90,8 @@ class Matchmaker:
         pairing.notes += self._shadowed_pools(pairing)
         for allowance, name in product(allowances, sorted(pairing.eligible)):
             self._add_allowance(self._rules.originals[name], allowance, pairing)
+        for name in sorted({pair.original.name for pair in pairing.pairs.values()}):
+            self._add_overflow(self._rules.originals[name], pairing)
         pairing.notes += self._launches.warnings
         return pairing
 
@@ -196,6 +202,17 @@ class Matchmaker:
             generated.keep_out_of(self._rules.local_zones_of(original), nodepool["spec"])
             nodepool = protection.noting_users_budget(nodepool, original)
             pairing.pairs[name] = self._pair(original, allowance.id, nodepool, instance_types)
+
+    def _add_overflow(self, original: NodePool, pairing: Pairing) -> None:
+        name = generated.name_for_overflow(original.name)
+        if name in self._rules.originals or not could_overflow(self._launches, original):
+            return
+        if reason := why_no_overflow(self._rules, original):
+            pairing.overflow_notes.append(f"NodePool {original.name} gets no overflow NodePool: {reason}")
+        else:
+            pairing.overflow[name] = protection.noting_users_budget(
+                generated.for_overflow(original), original
+            )
 
     def _nodepool(self, name: str, original: NodePool, pool: Offering, hardware: Hardware) -> Manifest:
         weight = self._rules.weight(original, hardware)

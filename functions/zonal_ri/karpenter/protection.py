@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from zonal_ri.karpenter.generated import Manifest, capped, following, from_existing
 from zonal_ri.kube.nodepools import NodePool
-from zonal_ri.kube.ours import ORIGINAL, was_generated
+from zonal_ri.kube.ours import ORIGINAL, OVERFLOW, POOL, was_generated
 
 if TYPE_CHECKING:  # the watchdog imports this module, and has no use for the cluster's other objects
     from zonal_ri.kube.objects import Objects
@@ -42,7 +42,9 @@ def hold(nodepool: Manifest, *, last_cap: float, in_use: int) -> Manifest:
 
     `in_use` is that of its NodeClaims that are not being deleted. A held cap falls with it, and never rises.
     """
-    return protected(capped(nodepool, int(min(last_cap, in_use))))
+    held = capped(nodepool, int(min(last_cap, in_use)))
+    is_paid_for = nodepool["metadata"].get("annotations", {}).get(POOL) == OVERFLOW
+    return held if is_paid_for else protected(held)
 
 
 def with_shared_budget(nodepool: Manifest, budget: Manifest) -> Manifest:

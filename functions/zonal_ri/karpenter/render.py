@@ -58,10 +58,11 @@ def retire_the_rest(objects: Objects, wanted: Wanted) -> Wanted:
 
 
 class Renderer:
-    def __init__(self, survey: Survey, *, overlays: bool) -> None:
+    def __init__(self, survey: Survey, *, overlays: bool, overflow: bool = False) -> None:
         self._survey = survey
         self._facts = survey.facts
         self._overlays = overlays
+        self._overflow = overflow
         # Two overlays of one weight conflict, and Karpenter might drop the user's.
         taken = {overlay.spec.weight for overlay in survey.facts.objects.overlays if not is_ours(overlay)}
         self._overlay_weight = next(w for w in range(_HEAVIEST_OVERLAY, 0, -1) if w not in taken)
@@ -83,6 +84,9 @@ class Renderer:
                 wanted.nodepools[name] = self._nodepool(taker, share)
                 wanted.notes += _notes_on(taker, share)
                 self._add_overlay(taker, wanted)
+        if self._overflow:
+            wanted.nodepools |= survey.pairing.overflow
+            wanted.notes += survey.pairing.overflow_notes
         return retire_the_rest(objects, wanted)
 
     def everything(self) -> tuple[list[Manifest], list[str]]:
@@ -165,11 +169,11 @@ class Renderer:
         snapshot = self._facts.snapshot
         trusted = snapshot.complete and not any(pool.stale for pool in snapshot.offerings)
         damaged = {damage.pool_id for damage in snapshot.damage}
-        for name, existing in self._survey.existing.items():
+        for existing in self._facts.objects.generated:
             # One that is live and still open could launch between now and the prune.
-            could_launch = existing.metadata.uid and existing.spec.limits.get(CPU)
+            could_launch = existing.metadata.uid and existing.spec.limits.get(CPU) != 0
             if could_launch or not trusted or existing.metadata.annotations.get(POOL, "") in damaged:
-                occupied.add(name)
+                occupied.add(existing.name)
         return occupied
 
 

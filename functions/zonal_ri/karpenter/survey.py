@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.pools import PoolKey
@@ -22,7 +23,7 @@ from zonal_ri.karpenter.notes import Note
 from zonal_ri.karpenter.pairing import Matchmaker, Pair, Pairing, users_objects
 from zonal_ri.kube.nodepools import NodeClaim, NodePool
 from zonal_ri.kube.objects import Objects
-from zonal_ri.kube.ours import ORIGINAL, POOL
+from zonal_ri.kube.ours import ORIGINAL, POOL, is_for_slots
 from zonal_ri.kube.quantities import CPU, ONE
 from zonal_ri.last_result import LastResult
 from zonal_ri.launches.model import DEFAULT_CLASS
@@ -70,7 +71,12 @@ class Survey:
     def __init__(self, facts: Facts, pairing: Pairing) -> None:
         self.facts = facts
         self.pairing = pairing
-        self.existing = {nodepool.name: nodepool for nodepool in facts.objects.generated}
+        self.existing = {each.name: each for each in facts.objects.generated if is_for_slots(each)}
+        self._overflow_of = {
+            each.name: each.metadata.annotations.get(ORIGINAL, "")
+            for each in facts.objects.generated
+            if not is_for_slots(each)
+        }
         self.notes: list[str] = []
         self.claims: dict[str | None, list[NodeClaim]] = defaultdict(list)  # by NodePool
         for claim in facts.objects.node_claims:
@@ -108,6 +114,11 @@ class Survey:
         for name, taker in self.takers.items():
             unused[taker.pool_id] += max(0, self.capacity.shares[name].slots - taker.nodes)
         return self.free_for_moves & unused
+
+    @cached_property
+    def originals(self) -> dict[str, str]:
+        """By generated NodePool, whether it exists or is wanted."""
+        return {name: taker.group for name, taker in self.takers.items()} | self._overflow_of
 
     def slot_in_millicores(self, taker: Taker) -> int:
         if is_allowance(taker.pool_id):
@@ -210,10 +221,7 @@ class Survey:
     def _left_of_limits(self, original: NodePool) -> dict[str, float]:
         """As for Karpenter, a node that is being replaced does not count."""
         facts = self.facts
-        family = [
-            original.name,
-            *(name for name, taker in self.takers.items() if taker.group == original.name),
-        ]
+        family = [original.name, *(name for name, its in self.originals.items() if its == original.name)]
         sizes = [
             takers.size_of(claim, self.takers.get(name), facts.catalog)
             for name in family

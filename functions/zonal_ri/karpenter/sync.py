@@ -62,6 +62,7 @@ class Syncer:
     """`may_write` is asked before each write, so that a replica stops as soon as it ceases to lead.
 
     With `claiming`, each launch takes a claim in that ledger, which settles a race with another cluster.
+    With `overflow`, it keeps the NodePools of overflow.py too.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Syncer:
         dry_run: bool,
         may_write: Callable[[], bool] = lambda: True,
         claiming: Ledger | None = None,
+        overflow: bool = False,
     ) -> None:
         self.survey: Survey | None = None  # of the last pass
         self.objects = Objects.of([])  # as last read
@@ -81,6 +83,7 @@ class Syncer:
         self._clock = clock
         self._wait = wait
         self._dry_run = dry_run
+        self._overflow = overflow
         self._may_write = may_write
         self._last_snapshot = UNREAD
         self._surveyor = Surveyor()
@@ -114,7 +117,8 @@ class Syncer:
             requests=requests,
         )
         survey = self.survey = self._surveyor.survey(facts)
-        wanted = self._wanted.of((survey, overlays), Renderer(survey, overlays=overlays).wanted)
+        renderer = Renderer(survey, overlays=overlays, overflow=self._overflow)
+        wanted = self._wanted.of((survey, overlays), renderer.wanted)
         self._apply(self._turns.shared_out(wanted, survey, facts.now), report)
         self._call_off_lost_launches(survey, report)
         if self._may_write():

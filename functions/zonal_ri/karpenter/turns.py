@@ -44,9 +44,9 @@ class Turns:
     def shared_out(self, wanted: Wanted, survey: Survey, now: datetime) -> Wanted:
         nodepools = wanted.nodepools | wanted.retired
         members = defaultdict(list)
-        for name, taker in survey.takers.items():
+        for name, its_original in survey.originals.items():
             if name in nodepools:
-                members[taker.group].append(name)
+                members[its_original].append(name)
 
         @cache  # the nodes are read only if some NodePool is waiting for a turn
         def not_ready() -> set[str]:

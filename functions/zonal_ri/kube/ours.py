@@ -11,6 +11,7 @@ ALLOW_HIGH_FEES = "zonal-ri/allow-high-fees"
 GENERATED = "zonal-ri/generated"
 ORIGINAL = "zonal-ri/original"
 POOL = "zonal-ri/pool"
+OVERFLOW = "overflow"  # in place of a pool's id, on one whose nodes are paid for
 
 # The marks of a move that is under way.
 REFILL = "zonal-ri/refill"  # holds the NodeClaim's true hash
@@ -27,3 +28,8 @@ def was_generated(candidate: Object) -> bool:
     """Whether we made it, even if someone has since removed the label that lets us write it."""
     annotated = {ORIGINAL, POOL} <= candidate.metadata.annotations.keys()
     return is_ours(candidate) or (annotated and candidate.name.startswith(GENERATED_PREFIX))
+
+
+def is_for_slots(candidate: Object) -> bool:
+    """Whether it is a generated NodePool that is capped at some commitment's slots."""
+    return was_generated(candidate) and candidate.metadata.annotations.get(POOL) != OVERFLOW

@@ -69,6 +69,7 @@ class Controller:
             dry_run=options.dry_run,
             may_write=self._may_write,
             claiming=claiming,
+            overflow=options.moves.consolidates,
         )
         self._lease = Lease(kube, SYNC)
         self._ledger = ledger

@@ -16,7 +16,7 @@ from zonal_ri.karpenter.takers import may_be_called_off
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.kube.nodes import Node
-from zonal_ri.kube.ours import was_generated
+from zonal_ri.kube.ours import is_for_slots
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.shared_budgets import family_of
 from zonal_ri.kube.state import ClusterState
@@ -134,7 +134,7 @@ def _large_beside_small_room(cluster: Cluster, now: datetime) -> Iterator[str]:
     families = defaultdict(list)
     for node in cluster.nodes.values():
         nodepool = nodepools.get(node.nodepool or "")
-        in_a_slot = nodepool and was_generated(nodepool) and is_opted_in(cluster, node)
+        in_a_slot = nodepool and is_for_slots(nodepool) and is_opted_in(cluster, node)
         if in_a_slot and node.ready and not node.leaving and _devices(node.status.allocatable):
             families[family_of(nodepools, node.nodepool or "")].append(node)
     for nodes in families.values():

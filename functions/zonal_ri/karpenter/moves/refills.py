@@ -47,7 +47,7 @@ def may_be_paid_for(nodepool: str | None, survey: Survey) -> bool:
         return False
     taker = survey.takers.get(nodepool or "")
     if taker is None:
-        return nodepool in survey.pairing.eligible
+        return survey.originals.get(nodepool or "", nodepool) in survey.pairing.eligible
     has_lost_slots = taker.retired or survey.capacity.shares[taker.name].overfull
     return has_lost_slots and taker.group in survey.pairing.eligible
 

@@ -13,7 +13,7 @@ from zonal_ri.karpenter.moves.view import View
 from zonal_ri.kube import labels, quantities
 from zonal_ri.kube.nodepools import NodePool
 from zonal_ri.kube.objects import parse_node_claim
-from zonal_ri.kube.ours import was_generated
+from zonal_ri.kube.ours import is_for_slots
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.requirements import Requirement
 
@@ -122,7 +122,7 @@ def _require_limits(every_launch: list[Launch], deleted: Collection[str], view: 
     for name in sorted({new.nodepool for new in every_launch}):
         nodepool = view.cluster.manifests.nodepools[name]
         launches = [new for new in every_launch if new.nodepool == name]
-        if was_generated(nodepool) and len(launches) > view.slots_under_cap(
+        if is_for_slots(nodepool) and len(launches) > view.slots_under_cap(
             nodepool, launches[0].instance_type
         ):
             raise ChangedError(f"NodePool {name} is at its cap")

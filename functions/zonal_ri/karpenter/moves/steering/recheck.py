@@ -16,7 +16,7 @@ from zonal_ri.karpenter.moves.steering.session import ChangedError
 from zonal_ri.karpenter.moves.view import View
 from zonal_ri.kube.budgets import EMPTY, UNDERUTILIZED
 from zonal_ri.kube.cluster import Cluster
-from zonal_ri.kube.ours import was_generated
+from zonal_ri.kube.ours import is_for_slots
 from zonal_ri.kube.pods import Pod
 from zonal_ri.kube.schema import Taint
 from zonal_ri.kube.shared_budgets import SharedBudgets
@@ -109,7 +109,7 @@ def unprotected_launches(move: Move, view: View) -> list[Launch]:
     return [
         new
         for new in move.launch
-        if not (new.reuses or was_generated(nodepools[new.nodepool])) and _is_discounted(new, view)
+        if not (new.reuses or is_for_slots(nodepools[new.nodepool])) and _is_discounted(new, view)
     ]
 
 
