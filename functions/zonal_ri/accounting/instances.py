@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from zonal_ri.accounting.owners import Owner
 from zonal_ri.accounting.platforms import priced_platform
 from zonal_ri.accounting.pools import TENANCIES, PoolKey
 
@@ -36,6 +37,7 @@ class Instance:
     cluster: str | None
     nodepool: str | None
     capacity_reservation: str | None
+    owner: Owner | None = None
     auto_mode: bool = False  # EKS Auto Mode manages it, for a fee
     problem: str | None = None  # what is wrong with EC2's record of it
 

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, AliasPath, Field
 
 from zonal_ri.accounting.instances import CLAIM_TAG, UNKNOWN, Instance
+from zonal_ri.accounting.owners import Launcher, Owner
 from zonal_ri.accounting.platforms import instance_platform, ri_platform
 from zonal_ri.accounting.reserved import Modification, ReservedInstance
 from zonal_ri.accounting.times import EPOCH
@@ -29,6 +30,15 @@ _COST_FIELDS = {"Duration", "FixedPrice", "UsagePrice", "RecurringCharges", "Off
 _PLATFORM_FIELDS = ("UsageOperation", "PlatformDetails", "Platform")
 # Even the oldest of EC2's records have these, and a --query seldom keeps them.
 _SIGNS_OF_A_WHOLE_RECORD = {"AmiLaunchIndex", "Hypervisor", "RootDeviceType", "VirtualizationType"}
+
+# The first that an instance has names its owner. A node group's instances are in an Auto Scaling group too.
+_OWNER_TAGS = {
+    "karpenter.sh/nodepool": Launcher.KARPENTER,
+    "eks:kubernetes-node-pool-name": Launcher.KARPENTER,
+    "eks:nodegroup-name": Launcher.NODE_GROUP,
+    "parallelcluster:cluster-name": Launcher.PARALLELCLUSTER,
+    "aws:autoscaling:groupName": Launcher.AUTO_SCALING,
+}
 
 
 def _plausible(time: datetime) -> datetime:
@@ -274,6 +284,7 @@ def _instance(record: _Instance, problem: str | None) -> Instance:
         cluster=_at_most(100, tags.get("eks:eks-cluster-name") or _tagged_cluster(tags)),
         nodepool=_at_most(63, tags.get("karpenter.sh/nodepool") or tags.get("eks:kubernetes-node-pool-name")),
         capacity_reservation=record.capacity_reservation_id,
+        owner=next((Owner(kind, tags[key]) for key, kind in _OWNER_TAGS.items() if tags.get(key)), None),
         auto_mode="eks:kubernetes-node-pool-name" in tags,
         problem=problem,
     )
