@@ -7,6 +7,8 @@ from zonal_ri.accounting.instances import ENDED, Instance
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.pools import PoolKey
 
+NEAR_MISS = "near miss on"
+
 
 @dataclass(frozen=True)
 class Omission:
@@ -79,7 +81,9 @@ def _details(census: Census, key: PoolKey) -> tuple[Detail, ...]:
         details.append(Detail(instance.id, "counted", f"it is {instance.state}"))
     for instance in census.instances:
         if miss := _near_miss(instance, key):
-            details.append(Detail(instance.id, *miss))
+            about, reason = miss
+            owner = f" ({instance.owner.kind} {instance.owner.name})" if instance.owner else ""
+            details.append(Detail(instance.id, about, reason + owner))
     return tuple(details)
 
 
@@ -116,7 +120,7 @@ def _near_miss(instance: Instance, key: PoolKey) -> tuple[str, str] | None:
         ("state", "running" if instance.billed else instance.state, "running"),
     )
     misses = [
-        (f"near miss on {attribute}", f"{actual}, not {wanted}")
+        (f"{NEAR_MISS} {attribute}", f"{actual}, not {wanted}")
         for attribute, actual, wanted in comparisons
         if actual != wanted
     ]

@@ -23,6 +23,7 @@ from zonal_ri.cli import (
     render,
     report,
     sandbox,
+    savings,
     sync,
     watchdog,
 )
@@ -44,6 +45,7 @@ app = typer.Typer(
 for command in (
     demo.demo,
     sandbox.sandbox,
+    savings.savings,
     report.report,
     bill.bill,
     explain.explain,

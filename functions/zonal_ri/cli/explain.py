@@ -1,3 +1,4 @@
+import time
 from collections.abc import Collection
 from dataclasses import replace
 from functools import partial
@@ -11,13 +12,18 @@ from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.pools import PoolKey
+from zonal_ri.advice.situation import Situation
+from zonal_ri.advice.why_paid import WhyPaid
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import (
     AllowAccelerated,
     At,
+    ClusterIfKnown,
+    Context,
     Files,
     Format,
+    Kubeconfig,
     MinFill,
     Output,
     Pools,
@@ -25,12 +31,18 @@ from zonal_ri.cli.options import (
     TableName,
 )
 from zonal_ri.cli.output import print_json, say, say_wrapped, warn
+from zonal_ri.cli.situation import read_situation
 from zonal_ri.cli.suggestions import nearest_pool
 from zonal_ri.cli.tables import print_table
+from zonal_ri.collector import collector_paused
+from zonal_ri.consolidation.search.deadline import Deadline
 from zonal_ri.errors import InputError, ZonalRiError
 from zonal_ri.inputs.interface import Inputs
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.inventory.ec2 import MAY_FILL_A_SLOT, Ec2
+from zonal_ri.karpenter.moves.preview import PREVIEW_SECONDS
+from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
+from zonal_ri.kube.nodepools import NodeClaim
 from zonal_ri.launches.fences import Fences
 from zonal_ri.ledger.supply import read_supply
 from zonal_ri.pricing import explain as pricing
@@ -38,27 +50,50 @@ from zonal_ri.pricing.regional import RegionalRi
 from zonal_ri.pricing.statement import Statement
 from zonal_ri.scheduling.batch import Batch
 
+_KINDS = {
+    **dict.fromkeys(("pod", "pods", "po"), "pod"),
+    **dict.fromkeys(("node", "nodes", "no"), "node"),
+    **dict.fromkeys(("nodeclaim", "nodeclaims", "nodeclaim.karpenter.sh"), "nodeclaim"),
+}
+
 
 @with_commitments
 def explain(
     subject: Annotated[
         str,
-        typer.Argument(metavar="ID", help="A pool, commitment or instance id, or a NodeClaim in the files."),
+        typer.Argument(
+            metavar="ID",
+            help="A pool, commitment or instance id; pod/NAMESPACE/NAME, node/NAME or nodeclaim/NAME.",
+        ),
     ],
     files: Files = None,
     allow_accelerated: AllowAccelerated = False,
     only_pools: Pools = None,
     min_fill: MinFill = 0,
+    cluster: ClusterIfKnown = None,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
     commitments: CommitmentOptions = NO_OPTIONS,
     table: TableName = None,
     at: At = None,
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Say why a pool or commitment is idle, what covers an instance, or where a NodeClaim goes."""
-    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
-    node_claims = {claim.name: claim for claim in inputs.manifests.node_claims}
-    if claim := node_claims.get(subject):
+    """Say why a pool or commitment is idle, or why a pod, node or instance is not on an RI."""
+    kind, name = _kind_and_name(subject)
+    commitments = replace(commitments, own_by_default=bool(kind))
+    with collector_paused():
+        inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+    claim = None
+    if kind in (None, "nodeclaim"):
+        claim = next((each for each in inputs.manifests.node_claims if each.name == name), None)
+    if claim and claim.launched and not inputs.exports.has("Node"):
+        explanation = _of_its_instance(inputs, claim)
+    elif claim.launched if claim else kind:
+        with collector_paused():
+            situation = read_situation(inputs, cluster, kubeconfig, context, needs_a_cluster=True)
+            explanation = _in_the_cluster(situation, kind, name, min_fill)
+    elif claim:
         supply = read_supply(inputs.pools(), inputs.commitments)
         fences = Fences(only_pools, min_fill)
         batch = Batch(
@@ -79,6 +114,37 @@ def explain(
         print_table(["Id", "What", "Why"], rows)
 
 
+def _kind_and_name(subject: str) -> tuple[str | None, str]:
+    """As kubectl spells them. A pool's id has slashes too, but begins with a zone."""
+    prefix, slash, name = subject.partition("/")
+    kind = _KINDS.get(prefix.lower()) if slash else None
+    if kind is None:
+        return None, subject
+    if not name or name.count("/") != (kind == "pod"):
+        raise InputError(f"{subject}: write it as {kind}/{'NAMESPACE/' * (kind == 'pod')}NAME")
+    return kind, name
+
+
+def _in_the_cluster(situation: Situation, kind: str | None, name: str, min_fill: float) -> Explanation:
+    settings = MoveSettings(mode=Mode.DRY_RUN, min_fill=min_fill)
+    why_paid = WhyPaid(situation, settings, Deadline(time.monotonic, PREVIEW_SECONDS))
+    warn(situation.unseen)
+    if kind == "pod":
+        return why_paid.pod(name)
+    return why_paid.node(name) if kind == "node" else why_paid.node_claim(name)
+
+
+def _of_its_instance(inputs: Inputs, claim: NodeClaim) -> Explanation:
+    """Without its pods, all that can be told is what covers the instance, and which pools it nearly fills."""
+    instance_id = claim.status.provider_id.rpartition("/")[2]
+    launched = f"It has launched as {instance_id or claim.instance_type}."
+    hint = "Add the nodes and pods to the export to see what would move it."
+    counted = _counted(inputs, instance_id) if instance_id else None
+    if counted is None:
+        return Explanation(claim.name, "nodeclaim", f"{launched} That instance is not listed. {hint}")
+    return Explanation(claim.name, "nodeclaim", f"{launched} {counted.summary} {hint}", counted.details)
+
+
 def _from_records(inputs: Inputs, subject: str) -> Explanation:
     counted = _counted(inputs, subject)
     explanation = _joined(counted, _billed(inputs, subject, counted))
@@ -95,7 +161,10 @@ def _from_records(inputs: Inputs, subject: str) -> Explanation:
             "reservation; `zonal-ri report` lists the pools, and `zonal-ri bill` the commitments"
         )
     view = _ledger_view(snapshot, str(inputs.table), subject) if explanation.kind == "pool" else ()
-    return replace(explanation, details=(*view, *damage, *explanation.details))
+    details = [*view, *damage, *explanation.details]
+    if explanation.kind in ("pool", "ri"):  # a near miss is what the user can act on
+        details.sort(key=lambda detail: not detail.about.startswith(accounting.NEAR_MISS))
+    return replace(explanation, details=tuple(details))
 
 
 def _counted(inputs: Inputs, subject: str) -> Explanation | None:

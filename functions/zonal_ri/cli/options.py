@@ -102,6 +102,15 @@ Cluster = Annotated[
         help="The EKS cluster, as its instances are tagged.",
     ),
 ]
+ClusterIfKnown = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        metavar="NAME",
+        envvar="ZONAL_RI_CLUSTER",
+        help="Default: as its nodes' instances are tagged.",
+    ),
+]
 Overlays = Annotated[
     bool,
     typer.Option(

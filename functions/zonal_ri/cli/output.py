@@ -17,11 +17,13 @@ def say(line: str = "") -> None:
     print(printable(line))
 
 
-def say_wrapped(text: str, *, in_a_pipe_too: bool = False) -> None:
+def say_wrapped(text: str, *, in_a_pipe_too: bool = False, bullet: str = "") -> None:
     """A line breaks only at a space, so ids and flags stay whole."""
     for line in textwrap.wrap(
         printable(text),
         screen_width(in_a_pipe_too=in_a_pipe_too),
+        initial_indent=bullet,
+        subsequent_indent=" " * len(bullet),
         break_long_words=False,
         break_on_hyphens=False,
     ):

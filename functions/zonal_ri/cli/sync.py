@@ -1,3 +1,4 @@
+import time
 from dataclasses import replace
 from datetime import UTC, datetime
 from threading import Event
@@ -5,8 +6,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from zonal_ri.accounting.offerings import Snapshot
-from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_cluster, open_inputs
 from zonal_ri.cli.metrics import METRICS_PORT, registry
@@ -31,15 +30,20 @@ from zonal_ri.cli.options import (
     read_duration,
 )
 from zonal_ri.cli.sync_report import finish
+from zonal_ri.collector import collector_paused
+from zonal_ri.consolidation.search.deadline import Deadline
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.home import node_instance_ids
 from zonal_ri.inputs.from_files import OfflineInputs
 from zonal_ri.inputs.interface import Inputs
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.karpenter.commitments import KnownCommitments
-from zonal_ri.karpenter.moves.loop import MoveLoop
+from zonal_ri.karpenter.generated import ENABLED
+from zonal_ri.karpenter.moves.preview import PREVIEW_SECONDS, Preview, outlook_for
 from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
+from zonal_ri.karpenter.moves.view import without_marks
 from zonal_ri.karpenter.notes import summarized
+from zonal_ri.karpenter.survey import Facts
 from zonal_ri.karpenter.sync import Report, Syncer
 from zonal_ri.kube.state import ClusterState
 from zonal_ri.service.catalog import LatestCatalog
@@ -55,6 +59,10 @@ def sync(
     cluster: Cluster,
     once: Annotated[bool, typer.Option("--once", help="Make one pass, and serve no metrics.")] = False,
     dry_run: DryRun = False,
+    opt_in: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NODEPOOL", help="With --once --dry-run, take it to be opted in. Repeatable."),
+    ] = None,
     overlays: Overlays = False,
     refill: Annotated[
         bool, typer.Option("--refill", help="Move pods from paid nodes into idle slots. This evicts them.")
@@ -100,6 +108,10 @@ def sync(
     refill = refill or consolidate
     if refill and once and not dry_run:
         raise InputError("a move must be followed until it ends: leave out --once, or add --dry-run")
+    if opt_in and not (once and dry_run):
+        raise InputError(
+            f"--opt-in only previews: add --once --dry-run, or label the NodePool {ENABLED}=true"
+        )
     move_settings = MoveSettings(
         mode=_refill_mode(refill, dry_run),
         consolidates=consolidate,
@@ -114,14 +126,16 @@ def sync(
     kube = open_cluster(kubeconfig, context)
     if once:
         state = ClusterState(kube)
-        syncer = Syncer(state, _now, duration, dry_run=dry_run, overflow=consolidate)
+        syncer = Syncer(state, _now, duration, dry_run=dry_run, overflow=consolidate, opting_in=opt_in or ())
         inputs = _in_the_cluster(inputs, kube)
         priced_by = inputs.commitments
         catalog = inputs.catalog(prices=refill or priced_by.reach_beyond_the_pools)
         known = KnownCommitments.as_far_as_known(priced_by, catalog, cluster, inputs.clock())
         report = syncer.sync(cluster, catalog, inputs.snapshot, overlays=overlays, known=known)
-        if refill and not report.errors:
-            _add_refills(report, MoveLoop(state, _now, move_settings), catalog, inputs.snapshot(), known)
+        for name in sorted(set(opt_in or ()) - {original.name for original in syncer.objects.originals}):
+            raise InputError(f"--opt-in {name}: the cluster has no such NodePool")
+        if refill and syncer.survey and not report.errors:
+            _add_moves(report, state, syncer.survey.facts, move_settings)
         if known.failure:
             report.errors.append(known.failure)
         if not verbose:
@@ -172,15 +186,14 @@ def _refill_mode(refill: bool, dry_run: bool) -> Mode:
     return Mode.ON if refill else Mode.OFF
 
 
-def _add_refills(
-    report: Report, loop: MoveLoop, catalog: Catalog, snapshot: Snapshot, known: KnownCommitments
-) -> None:
-    if report.changes:
-        report.notes.append("moves are worked out on the NodePools as they are, before the changes shown")
-    loop.step(catalog, snapshot, known)
-    report.notes += loop.outlook.notes
-    report.hourly_saving_waiting = loop.outlook.hourly_saving_waiting
-    report.refills = loop.outlook.possible
+def _add_moves(report: Report, state: ClusterState, facts: Facts, settings: MoveSettings) -> None:
+    """As they would be once the NodePools shown had been written."""
+    with collector_paused():
+        preview = Preview.of(without_marks(state.cluster()).as_karpenter_sees_it(), facts, settings)
+        outlook = outlook_for(preview, Deadline(time.monotonic, PREVIEW_SECONDS))
+    report.notes += outlook.notes
+    report.hourly_saving_waiting = outlook.hourly_saving_waiting
+    report.refills = outlook.possible
 
 
 def _now() -> datetime:

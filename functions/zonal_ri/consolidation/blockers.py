@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import datetime
+from enum import Enum, auto
 
 from zonal_ri.accounting.times import iso, parse_duration
 from zonal_ri.consolidation.eviction import Harm, objection_to_evicting, runs_to_completion
@@ -17,6 +18,14 @@ from zonal_ri.kube.pod_spec import PodSpec
 from zonal_ri.kube.pods import Pod, PodBudget
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.kube.volumes import STORAGE_KINDS
+
+
+class Ended(Enum):
+    """The work that is taken to have ended. Its successors could start wherever it could have moved."""
+
+    NOTHING = auto()
+    JOBS = auto()  # the pods that end by themselves
+    EVERYTHING = auto()
 
 
 @dataclass(frozen=True)
@@ -31,20 +40,19 @@ def find_blockers(
     *,
     unattended: bool,
     for_karpenter: bool = False,
-    once_work_ends: bool = False,
+    ended: Ended = Ended.NOTHING,
 ) -> Blockers:
-    """`for_karpenter` leaves out the objections to an eviction that Karpenter does not share.
-
-    `once_work_ends` leaves out the pods that will end by themselves.
-    """
+    """`for_karpenter` leaves out the objections to an eviction that Karpenter does not share."""
+    evicts = ended is not Ended.EVERYTHING
+    reasons = _reasons_to_pin(cluster, now, unattended, for_karpenter) if evicts else _tied_down(cluster)
     pinned: dict[str, str] = {}
-    for pod, reason in _reasons_to_pin(cluster, now, unattended, for_karpenter):
-        if not (once_work_ends and runs_to_completion(pod)):
+    for pod, reason in reasons:
+        if not (ended is Ended.JOBS and runs_to_completion(pod)):
             pinned.setdefault(pod.key, reason)
 
     nodes = {}
     for node in cluster.nodes.values():
-        if node.nodepool and (blocker := _node_blocker(cluster, node, pinned)):
+        if node.nodepool and (blocker := _node_blocker(cluster, node, pinned, evicts)):
             nodes[node.name] = blocker
     return Blockers(nodes, pinned)
 
@@ -77,7 +85,7 @@ def busy_until(
     return last + wait if last and abs(now - last) < wait else None
 
 
-def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str]) -> str | None:
+def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str], evicts: bool) -> str | None:
     nodepool = cluster.manifests.nodepools.get(node.nodepool or "")
     if nodepool is None:
         return f"NodePool {node.nodepool} was not given"
@@ -93,7 +101,7 @@ def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str]) -> str |
         return f"its pod {odd_pod} cannot be read"
     if buffer := next((each.name for each in cluster.unreadable if each.kind == "CapacityBuffer"), None):
         return f"it may hold the headroom of CapacityBuffer {buffer}, which cannot be read"
-    if node.metadata.annotations.get(DO_NOT_DISRUPT) == "true":
+    if evicts and node.metadata.annotations.get(DO_NOT_DISRUPT) == "true":
         return f"it is annotated {DO_NOT_DISRUPT}"
     if cluster.in_reservation(node):
         return "it is in a Capacity Reservation"
@@ -101,7 +109,8 @@ def _node_blocker(cluster: Cluster, node: Node, pinned: dict[str, str]) -> str |
         return "its NodePool is static"
     if disruption.consolidate_after == "Never":
         return "its NodePool has consolidateAfter: Never"
-    if disruption.consolidation_policy == "WhenEmpty" and any(pod.reschedulable for pod in pods):
+    has_work = any(pod.reschedulable for pod in pods)
+    if evicts and disruption.consolidation_policy == "WhenEmpty" and has_work:
         return "its NodePool consolidates only empty nodes"
     for pod in pods:
         if pod.key in pinned:
@@ -119,16 +128,22 @@ def _reasons_to_pin(
             objection.harm is Harm.PROTECTED if for_karpenter else objection.bars(unattended=unattended)
         ):
             yield pod, objection.reason
-        if pod.reschedulable and (reason := _unmodelled_constraint(pod)):
-            yield pod, reason
-    if cluster.has_every_pod:
-        yield from _held_by_affinity(cluster)
-    yield from _tied_by_volumes(cluster)
+    yield from _tied_down(cluster)
     yield from _sharing_a_volume(cluster)
     if unattended:
         yield from _with_unread_volumes(cluster)
     yield from _blocked_by_budgets(cluster)
     yield from _perhaps_held_by_the_unreadable(cluster)
+
+
+def _tied_down(cluster: Cluster) -> Iterator[tuple[Pod, str]]:
+    """The reasons that would hold for a pod's successor too."""
+    for pod in cluster.pods:
+        if pod.reschedulable and (reason := _unmodelled_constraint(pod)):
+            yield pod, reason
+    if cluster.has_every_pod:
+        yield from _held_by_affinity(cluster)
+    yield from _tied_by_volumes(cluster)
 
 
 def _perhaps_held_by_the_unreadable(cluster: Cluster) -> Iterator[tuple[Pod, str]]:

@@ -4,7 +4,7 @@ Refill cannot choose a node's replacement. It can only choose the node, so it mu
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cache, partial
@@ -13,6 +13,7 @@ import numpy as np
 
 from zonal_ri.capacity.races import mostly_covered
 from zonal_ri.catalog.catalog import Catalog
+from zonal_ri.consolidation.blockers import Ended
 from zonal_ri.consolidation.bounds import NO_BOUNDS
 from zonal_ri.consolidation.checker import Checker
 from zonal_ri.consolidation.plan import Move, Settings
@@ -54,6 +55,7 @@ class DriftModel:
         now: datetime,
         allowances: Mapping[str, str],
         min_fill: float = 0.0,
+        ended: Ended = Ended.NOTHING,
     ) -> None:
         """`allowances` has the allowance id of each NodePool that fills one."""
         self._cluster = cluster
@@ -65,7 +67,7 @@ class DriftModel:
         self._launches = LaunchModel(catalog, cluster.manifests, self._pools)
         self._settings = replace(_AS_KARPENTER, min_fill=min_fill)
         self._problem = build_problem(
-            cluster, self._launches, supply, self._settings, now, for_karpenter=True
+            cluster, self._launches, supply, self._settings, now, for_karpenter=True, ended=ended
         )
         # `refills` applies the doubts itself, so that it can also say what they hold up.
         self._doubts = self._problem.doubts
@@ -140,9 +142,13 @@ class DriftModel:
     def stuck(self, nodes: Collection[str], closable: Collection[str]) -> Iterator[Stuck]:
         return find_stuck(self._problem, nodes, closable)
 
+    def moves(self, replacements: Iterable[Replacement]) -> tuple[Move, ...]:
+        """One for each, of those that one call of `refills` gave. They are not checked."""
+        return MoveBuilder(self._problem).plan([each.step for each in replacements])
+
     def checked(self, replacement: Replacement) -> Move:
         """For the first of `refills`. Raises UnsafePlanError if it breaks a rule."""
-        (move,) = MoveBuilder(self._problem).plan([replacement.step])
+        (move,) = self.moves([replacement])
         Checker(
             self._cluster, self._launches, self._pools, self._settings, self._now, self._commitments
         ).replay(move)

@@ -1,10 +1,11 @@
 """The moves that are worth making now, for `sync --consolidate`. Nobody reads these before they are made."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from zonal_ri.accounting.pools import SPOT
+from zonal_ri.consolidation.blockers import Ended
 from zonal_ri.consolidation.plan import Move, Settings
 from zonal_ri.consolidation.planner import with_charges
 from zonal_ri.consolidation.search.deadline import Deadline
@@ -35,13 +36,12 @@ class NextMoves:
     supply: Supply
     settings: Settings
     now: datetime
-    stopwatch: Callable[[], float]
+    deadline: Deadline
 
     def find(
-        self, staying: Mapping[str, str], most: int | None, *, once_work_ends: bool = False
+        self, staying: Mapping[str, str], most: int | None, *, ended: Ended = Ended.NOTHING
     ) -> list[Move]:
         """Each is as if those before it had been made. The caller has the checker replay the one it makes."""
-        deadline = Deadline(self.stopwatch, self.settings.time_limit)
         empty = {name: "Karpenter removes it" for name in self.cluster.nodes if not self._pods_on(name)}
         problem = build_problem(
             self.cluster,
@@ -50,11 +50,11 @@ class NextMoves:
             self.settings,
             self.now,
             staying={**staying, **empty},
-            once_work_ends=once_work_ends,
+            ended=ended,
         )
         tolls = {node: self._toll(problem, node) for node in problem.candidates}
         problem = replace(self._beside_karpenter(problem), tolls=tolls).to_carry_out()
-        moves = MoveBuilder(problem).plan(frugal_steps(problem, deadline, most))
+        moves = MoveBuilder(problem).plan(frugal_steps(problem, self.deadline, most))
         return list(with_charges(problem, self.launches, moves))
 
     def _beside_karpenter(self, problem: Problem) -> Problem:

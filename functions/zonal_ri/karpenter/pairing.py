@@ -53,6 +53,8 @@ class Pairing:
     eligible: set[str] = field(default_factory=set)  # the originals that may have generated NodePools
     # Originals that an unreadable object concerns, and why. Their generated NodePools stay as they are.
     in_doubt: dict[str, str] = field(default_factory=dict)
+    left_out: dict[str, str] = field(default_factory=dict)  # why each other original is not eligible
+    unmatched: dict[tuple[str, str], str] = field(default_factory=dict)  # why, by eligible original and pool
     conflicts: list[str] = field(default_factory=list)  # names that we need, and a user's NodePool has
     notes: list[str] = field(default_factory=list)
 
@@ -80,6 +82,7 @@ class Matchmaker:
             if doubt := next(self._doubts(original), None):
                 pairing.in_doubt[original.name] = doubt
             elif reason := self._rules.why_not_original(original):
+                pairing.left_out[original.name] = reason
                 opted_in = original.metadata.labels.get(ENABLED) == "true"
                 topic = "NodePools are opted in but left out" if opted_in else "NodePools are not opted in"
                 pairing.notes.append(Note(f"NodePool {original.name} is left out: {reason}", topic))
@@ -116,13 +119,12 @@ class Matchmaker:
         for name in sorted(pairing.eligible):
             original = self._rules.originals[name]
             if why_closed_to(original, pool.pool_id):
-                line = (
-                    f"{pool.pool_id} is held back from NodePool {name}: its annotation {POOLS} leaves it out"
-                )
+                fence = pairing.unmatched[name, pool.pool_id] = f"its annotation {POOLS} leaves it out"
+                line = f"{pool.pool_id} is held back from NodePool {name}: {fence}"
                 pairing.notes.append(Note(line, "pairs of NodePool and pool are fenced apart"))
                 reasons[name] = None
             elif reason := self._add(original, pool, pairing):
-                reasons[name] = reason
+                reasons[name] = pairing.unmatched[name, pool.pool_id] = reason
 
         topic = "pairs of NodePool and pool do not match"
         if not pairing.eligible:

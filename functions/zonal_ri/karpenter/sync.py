@@ -1,7 +1,7 @@
 """Brings a cluster's generated objects to what is wanted. It never deletes a NodePool with a NodeClaim."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 
@@ -15,6 +15,7 @@ from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.drift_marks import unmark
 from zonal_ri.karpenter.generated import CAPPED_AT, Manifest
 from zonal_ri.karpenter.moves.outlook import Proposal
+from zonal_ri.karpenter.moves.supposing import opted_in
 from zonal_ri.karpenter.protection import SHARED_BUDGETS, USERS_BUDGET
 from zonal_ri.karpenter.render import Renderer, Wanted, retire_the_rest
 from zonal_ri.karpenter.survey import NO_REQUESTS, Facts, Requests, Survey, Surveyor
@@ -62,7 +63,7 @@ class Syncer:
     """`may_write` is asked before each write, so that a replica stops as soon as it ceases to lead.
 
     With `claiming`, each launch takes a claim in that ledger, which settles a race with another cluster.
-    With `overflow`, it keeps the NodePools of overflow.py too.
+    With `overflow`, it keeps the NodePools of overflow.py too. `opting_in` is for a dry run.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Syncer:
         may_write: Callable[[], bool] = lambda: True,
         claiming: Ledger | None = None,
         overflow: bool = False,
+        opting_in: Collection[str] = (),
     ) -> None:
         self.survey: Survey | None = None  # of the last pass
         self.objects = Objects.of([])  # as last read
@@ -84,6 +86,7 @@ class Syncer:
         self._wait = wait
         self._dry_run = dry_run
         self._overflow = overflow
+        self._opting_in = opting_in
         self._may_write = may_write
         self._last_snapshot = UNREAD
         self._surveyor = Surveyor()
@@ -92,7 +95,8 @@ class Syncer:
         self._wanted = LastResult[Wanted]()
 
     def read_cluster(self, kinds: Iterable[str] = KARPENTER_KINDS) -> Objects:
-        self.objects = self._state.objects(kinds)
+        objects = self._state.objects(kinds)
+        self.objects = opted_in(objects, self._opting_in) if self._opting_in else objects
         return self.objects
 
     def sync(

@@ -159,6 +159,9 @@ class Grid:
         yield from self._compatible
         if self.node_class.amis:
             yield Check(self.bootable, self._no_ami)
+        yield from self.size_checks(requests)
+
+    def size_checks(self, requests: Resources) -> Iterator[Check]:
         for resource, wanted in requests.items():
             if wanted:
                 enough = self.allocatable_of(resource) >= wanted

@@ -11,7 +11,7 @@ import numpy as np
 from zonal_ri.accounting.not_seen import NotSeen
 from zonal_ri.accounting.pools import ON_DEMAND, PoolKey
 from zonal_ri.capacity.ending import Ending
-from zonal_ri.consolidation.blockers import find_blockers
+from zonal_ri.consolidation.blockers import Ended, find_blockers
 from zonal_ri.consolidation.headroom import find_headroom
 from zonal_ri.consolidation.markups import markup
 from zonal_ri.consolidation.plan import Settings
@@ -94,13 +94,12 @@ def build_problem(
     *,
     staying: Mapping[str, str] | None = None,
     for_karpenter: bool = False,
-    once_work_ends: bool = False,
+    ended: Ended = Ended.NOTHING,
 ) -> Problem:
     """`staying` has the caller's own reasons for which nodes stay, by name.
 
     Karpenter knows of no fence, bound or RI, so `for_karpenter` keeps open the hosts that those would close.
     It also has as candidates all the nodes that Karpenter would move, some of which we would not.
-    `once_work_ends` takes the pods that run to completion to be movable, as their successors will be.
     """
     nodes = list(cluster.nodes.values())
     instances = [node_billed_as(cluster, node) for node in nodes if node.is_ec2]
@@ -111,7 +110,7 @@ def build_problem(
         now,
         unattended=settings.unattended,
         for_karpenter=for_karpenter,
-        once_work_ends=once_work_ends,
+        ended=ended,
     )
     left_alone = _left_alone(cluster, {**(staying or {}), **blockers.nodes}, bill, supply)
     if not for_karpenter:

@@ -12,6 +12,7 @@ What to move:
     chances.py        whether it is worth asking again
     whole_plan.py     the same, to the end, for `--apply`
     view.py           the cluster and the ledger, as the planner and the checker see them
+    preview.py        the moves of a `sync` that is not running yet, with supposing.py
     outlook.py        what the last plan found
 
 How to move it:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cache, cached_property
+from typing import Self
 
 from zonal_ri.accounting.pools import SPOT
 from zonal_ri.consolidation.blockers import busy_until, find_blockers
@@ -40,6 +41,11 @@ class Candidates:
     history: History
     settings: MoveSettings
     now: datetime
+
+    @classmethod
+    def of(cls, cluster: Cluster, history: History, settings: MoveSettings, now: datetime) -> Self:
+        claims = {claim.node_name: claim for claim in cluster.manifests.node_claims if claim.node_name}
+        return cls(cluster=cluster, claims=claims, history=history, settings=settings, now=now)
 
     @cached_property
     def budgets(self) -> SharedBudgets:

@@ -17,13 +17,15 @@ from zonal_ri.capacity.rooms import is_claim_of
 from zonal_ri.catalog.catalog import Catalog
 from zonal_ri.collector import collector_paused
 from zonal_ri.consolidation.plan import Move
+from zonal_ri.consolidation.search.deadline import Deadline
 from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.moves.aside import Aside
 from zonal_ri.karpenter.moves.choosing import Candidates
 from zonal_ri.karpenter.moves.clearing import Clearing
 from zonal_ri.karpenter.moves.consolidating import Consolidator, proposal_of
 from zonal_ri.karpenter.moves.mover import Mover
-from zonal_ri.karpenter.moves.outlook import Outlook, saving_of
+from zonal_ri.karpenter.moves.outlook import Outlook, saving_of, set_aside
+from zonal_ri.karpenter.moves.preview import PREVIEW_SECONDS, Preview, outlook_for
 from zonal_ri.karpenter.moves.refills import Refills, could_fill, may_be_paid_for
 from zonal_ri.karpenter.moves.room import RoomForAMove
 from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
@@ -177,20 +179,18 @@ class MoveLoop:
     @collector_paused()
     def _plan(self, survey: Survey, settled: Counter[str], *, slots_changed: bool) -> None:
         cluster = self.mover.cluster()
-        candidates = Candidates(
-            cluster=cluster,
-            claims={claim.node_name: claim for claim in cluster.manifests.node_claims if claim.node_name},
-            history=self.record.history,
-            settings=self._settings,
-            now=self._clock(),
-        )
-        outlook = Outlook(notes=[f"refill sets aside {each.reason}" for each in cluster.unreadable])
+        if self._settings.mode is Mode.DRY_RUN:
+            preview = Preview.of(cluster, survey.facts, self._settings, surveyor=self._surveyor)
+            self.outlook = outlook_for(preview, Deadline(self._stopwatch, PREVIEW_SECONDS))
+            return
+        candidates = Candidates.of(cluster, self.record.history, self._settings, self._clock())
+        outlook = Outlook(notes=set_aside(cluster))
         view = self._view(survey, outlook) if self._settings.consolidates else None
         moves: list[Move] = []
         if view:
             has_news = self._consolidator.has_news(view, candidates)
             moves = self._consolidator.moves(view, candidates) if has_news else []
-            if not moves and self._settings.mode is Mode.ON:
+            if not moves:
                 self._consolidator.find_wanted_back(view, candidates)
             if not (has_news or slots_changed or self.outlook.is_held_up):
                 self.outlook.wait_ends = self._first_wait_to_end(candidates, ())
@@ -200,7 +200,7 @@ class MoveLoop:
         if refills:
             refills.estimate(outlook)
         may_refill = bool(outlook.possible)
-        proposals = list(map(proposal_of, moves))
+        proposals = [proposal_of(move, cluster) for move in moves]
         if saving_of(proposals) > outlook.hourly_saving + _ROUNDING:
             outlook.possible = proposals
 
@@ -226,7 +226,7 @@ class MoveLoop:
     def _first_wait_to_end(self, candidates: Candidates, nodes: Iterable[str]) -> datetime | None:
         """Of the consolidateAfter of these nodes, and of any that the planner could then move."""
         names = set(nodes)
-        if self._settings.consolidates and self._settings.mode is Mode.ON:
+        if self._settings.consolidates:
             names.update(node.name for node in candidates.steerable(waiting_too=True))
         return min(filter(None, map(candidates.busy_until, names)), default=None)
 
@@ -243,7 +243,7 @@ class MoveLoop:
         # The first reading may let refill take the node, whose pods would then be moved twice.
         awaits_first_reading = known.expired and not known.failure
         is_moving = self.record.history.under_way or self._room.requests.moving_out
-        if self._settings.mode is Mode.DRY_RUN or awaits_first_reading or is_moving:
+        if awaits_first_reading or is_moving:
             return False
         return not self._is_about_to_move(outlook, candidates)
 

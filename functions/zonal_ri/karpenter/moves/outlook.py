@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from zonal_ri.accounting.not_seen import NotSeen, why_waiting
+from zonal_ri.kube.cluster import Cluster
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,9 +14,14 @@ class Proposal:
 
     node: str  # the first of `nodes`
     nodes: tuple[str, ...]  # those that it empties
+    nodepool: str  # the original of `node`
     slots: dict[str, int]  # the idle ones that it fills, by pool id
     evictions: int
     hourly_saving: float
+
+
+def set_aside(cluster: Cluster) -> list[str]:
+    return [f"refill sets aside {each.reason}" for each in cluster.unreadable]
 
 
 def saving_of(moves: Iterable[Proposal]) -> float:

@@ -9,6 +9,7 @@ from math import inf
 
 from zonal_ri.capacity.shares import Bound
 from zonal_ri.capacity.takers import Taker
+from zonal_ri.consolidation.blockers import Ended
 from zonal_ri.consolidation.drift import DriftModel, Replacement
 from zonal_ri.consolidation.stuck import Stuck
 from zonal_ri.karpenter.moves.choosing import Candidates
@@ -58,7 +59,9 @@ def _largest_pod(survey: Survey, taker: Taker) -> float:
 
 
 class Refills:
-    def __init__(self, survey: Survey, candidates: Candidates, settings: MoveSettings) -> None:
+    def __init__(
+        self, survey: Survey, candidates: Candidates, settings: MoveSettings, ended: Ended = Ended.NOTHING
+    ) -> None:
         self._survey = survey
         self._candidates = candidates
         self._least = settings.min_saving
@@ -70,28 +73,38 @@ class Refills:
             candidates.now,
             {name: taker.pool_id for name, taker in survey.takers.items() if is_allowance(taker.pool_id)},
             settings.min_fill,
+            ended,
         )
 
     def estimate(self, outlook: Outlook) -> None:
-        movable = {node.name for node in self._candidates.movable}
-        free = self._survey.free_for_moves
-        possible = list(self.refills(movable, free)) or islice(self.refills_with_more_room(movable, free), 1)
-        outlook.possible = [
-            Proposal(
-                node=each.node,
-                nodes=(each.node,),
-                slots=dict(each.slots),
-                evictions=each.evictions,
-                hourly_saving=each.hourly_saving,
-            )
-            for each in possible
-        ]
+        outlook.possible = list(map(self.proposal_of, self.possible()))
         if doubts := self._survey.facts.known.for_moves.doubts:
-            hoped_for = self.model.refills(movable, free, self._least, trusting=True)
+            movable = {node.name for node in self._candidates.movable}
+            hoped_for = self.model.refills(movable, self._survey.free_for_moves, self._least, trusting=True)
             outlook.note_waiting(sum(each.hourly_saving for each in hoped_for), doubts)
-        for pool_id, reason in self.model.held_back.items():
-            if free[pool_id]:
-                outlook.notes.append(f"refill holds back a slot in {pool_id}: {reason}")
+        outlook.notes += self.held_back()
+
+    def possible(self, only: Collection[str] | None = None) -> list[Replacement]:
+        """In turn, as if none had to wait."""
+        nodes = {node.name for node in self._candidates.movable if only is None or node.name in only}
+        free = self._survey.free_for_moves
+        return list(self.refills(nodes, free)) or list(islice(self.refills_with_more_room(nodes, free), 1))
+
+    def held_back(self) -> list[str]:
+        free = self._survey.free_for_moves
+        reasons = self.model.held_back
+        return [f"refill holds back a slot in {id}: {reason}" for id, reason in reasons.items() if free[id]]
+
+    def proposal_of(self, replacement: Replacement) -> Proposal:
+        node = self._candidates.cluster.nodes[replacement.node]
+        return Proposal(
+            node=node.name,
+            nodes=(node.name,),
+            nodepool=self._candidates.budgets.family(node.nodepool or ""),
+            slots=dict(replacement.slots),
+            evictions=replacement.evictions,
+            hourly_saving=replacement.hourly_saving,
+        )
 
     def refills(self, nodes: Collection[str], spare: Counter[str]) -> Iterator[Replacement]:
         room_was_made = self._survey.facts.requests.moving_out is not None
