@@ -60,7 +60,8 @@ def for_relaunch(instance: Instance, count: int, pool: Offering, *, whole_group:
     if owner.kind is Launcher.PARALLELCLUSTER:
         return (
             f"give it a first queue with InstanceType: {pool.instance_type}, MaxCount: {count} and a "
-            f"subnet in {pool.zone}, and run: pcluster update-cluster --cluster-name {quote(owner.name)} -c CONFIG"
+            f"subnet in {pool.zone}, and run: "
+            f"pcluster update-cluster --cluster-name {quote(owner.name)} -c CONFIG"
         )
     if not whole_group:
         return (
