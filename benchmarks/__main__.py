@@ -21,6 +21,7 @@ BENCHMARKS = (
     "consolidation",
     "refill",
     "consolidating",
+    "savings",
     "memory",
     "commitments",
 )

@@ -80,7 +80,7 @@ class Stretch:
 def add_options(parser):
     group = parser.add_argument_group("trace")
     group.add_argument("--days", type=_days, help=f"such as 133,140; default: {REPORTED_DAYS}")
-    group.add_argument("--ris", type=_purchases, metavar="TYPE/ZONE=N,...", help=f"default: {MIXED}")
+    group.add_argument("--ris", type=purchases_in, metavar="TYPE/ZONE=N,...", help=f"default: {MIXED}")
     group.add_argument("--policies", type=_policies, help=f"of {', '.join(EVERY_POLICY)}")
     group.add_argument("--trace", type=Path, metavar="CSV", help="with the columns of Alibaba's pod list")
     group.add_argument("--protected", action="store_true", help="make every pod a do-not-disrupt Job's")
@@ -144,7 +144,7 @@ def _stretches(options):
             policy=_BOUND,
             first_day=first_day,
             days=days,
-            purchases=options.ris or _purchases(MIXED),
+            purchases=options.ris or purchases_in(MIXED),
             trace=trace,
             all_protected=options.protected,
         )
@@ -177,7 +177,7 @@ def _days(text):
     return sorted(days)
 
 
-def _purchases(text):
+def purchases_in(text):
     purchases = []
     for part in text.split(","):
         found = re.fullmatch(r"\s*([a-z0-9-]+\.[a-z0-9-]+)/(us-east-1[a-f])=([0-9]{1,6})\s*", part)

@@ -223,4 +223,4 @@ def test_the_command_prints_them(cli, monkeypatch):
     cli(*command).refused("--dry-run")
     (move,) = cli.json(*command, "--dry-run")["refills"]
     assert move.items() >= {"node": "node-0000", "nodes": ["node-0000"], "evictions": 2}.items()
-    assert "Would empty node node-0000: 2 pods move" in cli(*command, "--dry-run").out
+    assert "Would refill node node-0000: 2 pods move" in cli(*command, "--dry-run").out

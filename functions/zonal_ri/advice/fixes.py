@@ -6,7 +6,7 @@ from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.owners import Launcher, Owner
 from zonal_ri.karpenter.generated import ENABLED
-from zonal_ri.kube.nodepools import NodePool
+from zonal_ri.kube.objects import Objects
 
 _NOUNS = {
     Launcher.KARPENTER: "NodePool",
@@ -20,11 +20,16 @@ def owner_in_words(owner: Owner | None) -> str:
     return f"{_NOUNS[owner.kind]} {owner.name}" if owner else "no group"
 
 
-def for_karpenter(original: NodePool, *, chart_value: str | None) -> str:
-    steps = [f"run the chart with --set {chart_value}=true" if chart_value else "run the chart"]
-    if original.metadata.labels.get(ENABLED) != "true":
-        steps.append(f"kubectl label nodepool {quote(original.name)} {ENABLED}=true --overwrite")
-    return ", and then: ".join(steps)
+def for_karpenter(objects: Objects, nodepool: str, *, chart_value: str | None = None) -> str:
+    """The steps that are left. Whether `sync` already runs with that value is not known."""
+    steps = [] if objects.generated else ["install the chart"]
+    if not any(
+        each.name == nodepool and each.metadata.labels.get(ENABLED) == "true" for each in objects.originals
+    ):
+        steps.append(f"kubectl label nodepool {quote(nodepool)} {ENABLED}=true --overwrite")
+    if chart_value:
+        steps.append(f"helm upgrade zonal-ri CHART -n zonal-ri --reuse-values --set {chart_value}=true")
+    return "; then ".join(steps) or "none, as long as sync runs"
 
 
 def change_in_words(instance: Instance, pool: Offering) -> str:
@@ -74,4 +79,4 @@ def for_relaunch(instance: Instance, count: int, pool: Offering, *, whole_group:
         f"aws autoscaling update-auto-scaling-group --auto-scaling-group-name {quote(owner.name)} "
         f"--vpc-zone-identifier {subnet}"
     )
-    return f"{'; '.join(steps)}; and then start an instance refresh"
+    return "; then ".join([*steps, "start an instance refresh"])

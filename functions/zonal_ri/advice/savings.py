@@ -64,7 +64,7 @@ class Savings:
 def find_savings(
     situation: Situation, settings: MoveSettings, deadline: Deadline, progress: Callable[[int], None]
 ) -> Savings:
-    preview = situation.preview(settings, [original.name for original in situation.objects.originals])
+    preview = situation.preview(settings)
     foresight = foresee(preview, deadline, progress=progress)
     parts = list(_movable(foresight.moves, situation))
     later_parts, after = _when_work_ends(foresight.after, situation)
@@ -100,7 +100,7 @@ def _movable(moves: Iterable[Proposal], situation: Situation) -> Iterator[Part]:
             kind=Kind.MOVABLE,
             hourly_saving=saving_of(own),
             what=f"NodePool {name}: the pods of {_counted(len(nodes), 'node')} move{filling}",
-            fix=_fix(name, situation, chart_value="consolidate.enabled"),
+            fix=fixes.for_karpenter(situation.objects, name, chart_value="consolidate.enabled"),
             evictions=sum(move.evictions for move in own),
             nodes=nodes,
             slots=slots,
@@ -120,16 +120,14 @@ def _when_work_ends(preview: Preview, situation: Situation) -> tuple[list[Part],
     parts = []
     for name, own in _by_nodepool(map(refills.proposal_of, replacements)).items():
         first = own[0].node
-        why = (
-            preview.candidates.why_not_movable(cluster.nodes[first]) or "no move of it is worth its evictions"
-        )
+        why = preview.candidates.why_not_now(cluster.nodes[first]) or "no move of it is worth its evictions"
         parts.append(
             Part(
                 kind=Kind.WHEN_WORK_ENDS,
                 hourly_saving=saving_of(own),
                 what=f"NodePool {name}: the work of {_counted(len(own), 'node')} fits idle slots, but may "
                 f"not be moved. The next such pods get the slots. Node {first} stays because {why}",
-                fix=_fix(name, situation, chart_value=None),
+                fix=fixes.for_karpenter(situation.objects, name),
                 evictions=0,
                 nodes=_nodes_of(own, situation),
                 slots=_slots_of(own),
@@ -210,11 +208,6 @@ def _caveats(situation: Situation, preview: Preview, parts: Sequence[Part]) -> I
 def _is_karpenters(instance_id: str, nodepool: str | None, situation: Situation) -> bool:
     node = situation.node_ids.get(instance_id)
     return bool(nodepool or (node and situation.cluster and situation.cluster.nodes[node].nodepool))
-
-
-def _fix(nodepool: str, situation: Situation, *, chart_value: str | None) -> str:
-    original = next(each for each in situation.objects.originals if each.name == nodepool)
-    return fixes.for_karpenter(original, chart_value=chart_value)
 
 
 def _by_nodepool(moves: Iterable[Proposal]) -> dict[str, list[Proposal]]:

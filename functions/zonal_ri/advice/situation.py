@@ -1,7 +1,7 @@
 """One account, and its cluster if that could be read."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
@@ -47,8 +47,8 @@ class Situation:
     def _as_karpenter_sees_it(self) -> Cluster:
         return without_marks(self.cluster or Cluster.parse([])).as_karpenter_sees_it()
 
-    def preview(self, settings: MoveSettings, opting_in: Collection[str]) -> Preview:
-        """With no cluster, it is of an empty one."""
+    def preview(self, settings: MoveSettings) -> Preview:
+        """With every NodePool opted in. With no cluster, it is of an empty one."""
         name = self.cluster_name
         facts = Facts(
             cluster=name,
@@ -58,4 +58,5 @@ class Situation:
             now=self.now,
             known=KnownCommitments.as_far_as_known(self.commitments, self.catalog, name or "", self.now),
         )
+        opting_in = [original.name for original in self.objects.originals]
         return Preview.of(self._as_karpenter_sees_it, facts, settings, opting_in=opting_in)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from difflib import get_close_matches
+from functools import partial
 
 from zonal_ri.accounting.explain import NEAR_MISS, Detail, Explanation
 from zonal_ri.accounting.not_seen import in_words
@@ -25,8 +26,7 @@ class WhyPaid:
     def __init__(self, situation: Situation, settings: MoveSettings, deadline: Deadline) -> None:
         self._situation = situation
         self._deadline = deadline
-        self._originals = {original.name: original for original in situation.objects.originals}
-        self._preview = situation.preview(settings, self._originals)
+        self._preview = situation.preview(settings)
         self._cluster = self._preview.cluster
 
     def pod(self, key: str) -> Explanation:
@@ -115,7 +115,7 @@ class WhyPaid:
                 ((pod, misses.of(pod, pool)) for pod in kinds), key=lambda each: distance(each[1])
             )
             reason = (
-                "; ".join(miss.reason for miss in found) or f"it fits, and {pool.available} slots are free"
+                "; ".join(miss.reason for miss in found) or f"it fits, and the pool has {pool.available} free"
             )
             reason = reason if len(pods) == 1 else f"pod {pod.key}: {reason}"
             ranked.append((distance(found), Detail(pool.pool_id, _in_a_word(found), reason)))
@@ -124,28 +124,18 @@ class WhyPaid:
     def _remedy(self, node: Node, details: Sequence[Detail]) -> str:
         if not details:
             return "There are no Zonal RIs."
-        preview = self._preview
-        original = self._originals.get(preview.original_of(node.name))
+        fix = partial(fixes.for_karpenter, self._situation.objects, self._preview.original_of(node.name))
         nearest = details[0]
-        if original is None:
-            return f"Its NodePool, {node.nodepool}, was not read."
-        if blocker := preview.candidates.why_not_movable(node):
-            if not _any_fits(details):
-                return f"It may not be moved: {blocker}. {_nearest(nearest)}"
-            fix = fixes.for_karpenter(original, chart_value=None)
-            return (
-                f"It may not be moved: {blocker}. The next such pod gets a slot in {nearest.id} if you {fix}"
-            )
-        for chart_value, consolidates in (("refill.enabled", False), ("consolidate.enabled", True)):
-            if sentence := self._a_move(self._with(consolidates=consolidates), node):
-                return f"{sentence} To have that, {fixes.for_karpenter(original, chart_value=chart_value)}"
+        if blocker := self._preview.candidates.why_not_now(node):
+            stays = f"It may not be moved: {blocker}."
+        else:
+            for chart_value, consolidates in (("refill.enabled", False), ("consolidate.enabled", True)):
+                if sentence := self._a_move(self._with(consolidates=consolidates), node):
+                    return f"{sentence} Fix: {fix(chart_value=chart_value)}"
+            stays = "No move of its node both saves money and keeps every pod's rules."
         if _any_fits(details):
-            return (
-                f"It fits a free slot in {nearest.id}, but no move that empties the node both saves money "
-                "and keeps every pod's rules. The next such pod gets the slot if you "
-                f"{fixes.for_karpenter(original, chart_value=None)}"
-            )
-        return _nearest(nearest)
+            return f"{stays} The next such pod gets a free slot in {nearest.id}. Fix: {fix()}"
+        return f"{stays} It fits no free slot. The nearest is {nearest.id}: {nearest.reason}."
 
     def _with(self, *, consolidates: bool) -> Preview:
         preview = self._preview
@@ -159,7 +149,7 @@ class WhyPaid:
                 place = " and ".join(move.slots) or "other nodes"
                 sentence = (
                     f"Moving its pods to {place} would save ${move.hourly_saving:,.4f} an hour, "
-                    f"for {move.evictions} evictions."
+                    f"and evict {move.evictions} of the cluster's pods."
                 )
                 if move in foresight.waiting:
                     causes = "; ".join(in_words(preview.facts.known.for_moves.doubts))
@@ -185,7 +175,7 @@ class WhyPaid:
         if not (pools and pools[0].available):
             return f"{whose} No change of its zone or type would give it a free slot.", details
         return (
-            f"{whose} To fill a slot, {fixes.for_relaunch(instance, 1, pools[0], whole_group=False)}",
+            f"{whose} Fix: {fixes.for_relaunch(instance, 1, pools[0], whole_group=False)}",
             details,
         )
 
@@ -199,10 +189,6 @@ def _in_a_word(misses: Sequence[Miss]) -> str:
 
 def _any_fits(details: Sequence[Detail]) -> bool:
     return bool(details) and details[0].about == _FITS
-
-
-def _nearest(detail: Detail) -> str:
-    return f"It fits no free slot. The nearest is {detail.id}: {detail.reason}."
 
 
 def _no_such(kind: str, name: str, names: list[str]) -> InputError:

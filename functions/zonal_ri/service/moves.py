@@ -88,6 +88,16 @@ class MoveThread:
             (),
             [((), self._loop.outlook.hourly_saving_waiting)] if self._has_estimate else [],
         )
+        yield gauge(
+            "opt_in_possible_saving",
+            "USD an hour that moves would save, were this NodePool alone opted in.",
+            ("nodepool",),
+            [
+                ((name,), saving)
+                for name, saving in self._loop.opting_in.savings.items()
+                if self._has_estimate
+            ],
+        )
         moves = CounterMetricFamily(
             "zonal_ri_refill_moves", "Moves started, and how they ended.", labels=["event"]
         )
@@ -139,6 +149,9 @@ class MoveThread:
     def _standing(self, failure: str | None) -> Iterator[str]:
         outlook = self._loop.outlook
         yield from outlook.notes
+        for name, saving in self._loop.opting_in.savings.items():
+            if saving:
+                yield f"opting in NodePool {name} would save ${saving:.4f} an hour"
         if failure and self._mode is not Mode.ON:
             yield f"warning: what idle slots lose is not known: {failure}"
         elif self._mode is Mode.DRY_RUN:

@@ -13,6 +13,7 @@ What to move:
     whole_plan.py     the same, to the end, for `--apply`
     view.py           the cluster and the ledger, as the planner and the checker see them
     preview.py        the moves of a `sync` that is not running yet, with supposing.py
+    opting_in.py      the same, for each NodePool that is not opted in
     outlook.py        what the last plan found
 
 How to move it:

@@ -98,6 +98,12 @@ class Candidates:
             return f"its terminationGracePeriod could override PodDisruptionBudget {budget}"
         return None
 
+    def why_not_now(self, node: Node) -> str | None:
+        """As `why_not_movable`, with the budget, which may be closed for a minute or for good."""
+        if reason := self.why_not_movable(node):
+            return reason
+        return None if self._allowed_at_once(node.nodepool or "") else "its disruption budget allows no move"
+
     def busy_until(self, name: str) -> datetime | None:
         """When the node will have passed its NodePool's consolidateAfter, unless it has."""
         claim = self.claims[name]

@@ -24,6 +24,7 @@ from zonal_ri.karpenter.moves.choosing import Candidates
 from zonal_ri.karpenter.moves.clearing import Clearing
 from zonal_ri.karpenter.moves.consolidating import Consolidator, proposal_of
 from zonal_ri.karpenter.moves.mover import Mover
+from zonal_ri.karpenter.moves.opting_in import OptingIn
 from zonal_ri.karpenter.moves.outlook import Outlook, saving_of, set_aside
 from zonal_ri.karpenter.moves.preview import PREVIEW_SECONDS, Preview, outlook_for
 from zonal_ri.karpenter.moves.refills import Refills, could_fill, may_be_paid_for
@@ -33,7 +34,7 @@ from zonal_ri.karpenter.moves.settling import Settling
 from zonal_ri.karpenter.moves.starting import LeaseHeldError, Starter
 from zonal_ri.karpenter.moves.steering.session import StoppedError
 from zonal_ri.karpenter.moves.view import View
-from zonal_ri.karpenter.survey import Facts, Requests, Survey, Surveyor
+from zonal_ri.karpenter.survey import NO_REQUESTS, Facts, Requests, Survey, Surveyor
 from zonal_ri.kube.cluster import Cluster
 from zonal_ri.kube.state import ClusterState
 
@@ -88,6 +89,7 @@ class MoveLoop:
         self._aside = Aside()
         self._room = RoomForAMove()
         self._consolidator = Consolidator(self._settings, self._stopwatch)
+        self.opting_in = OptingIn(self._settings, self._stopwatch)
 
     def hand_over(self) -> None:
         """Before a clean stop, so that no mark outlives us."""
@@ -151,6 +153,8 @@ class MoveLoop:
             )
             self._last_plan = (now, self._situation(free, settled))
             self._plan(survey, settled, slots_changed=not same_slots)
+        if self.requests == NO_REQUESTS and not self.record.history.under_way:
+            self.opting_in.step(survey, self.mover.cluster, now)
 
     def _situation(self, free: Counter[str], settled: Counter[str]) -> _Situation:
         return _Situation(

@@ -122,7 +122,7 @@ def foresee(
     only: Collection[str] | None = None,
     progress: Callable[[int], None] = lambda _: None,
 ) -> Foresight:
-    """Every move in turn, as if none had to wait. With `only`, those that remove one of these nodes.
+    """Every move in turn, as if none had to wait. With `only`, no other paid node is removed.
 
     `progress` is told how many have been found.
     """
@@ -137,7 +137,7 @@ def foresee(
             found += [proposal for _, proposal in moves]
             foresight.after = foresight.after.after([move for move, _ in moves])
             progress(len(foresight.moves) + len(foresight.waiting))
-            if only is not None or deadline.left() <= 0:
+            if deadline.left() <= 0:
                 break
         foresight.cut_short |= deadline.left() <= 0
     foresight.notes = list(dict.fromkeys(foresight.notes))
@@ -170,6 +170,7 @@ def _next_moves(
     if not could_fill(preview.survey, candidates):
         return []
     refills = Refills(preview.survey, candidates, preview.settings)
-    replacements = refills.possible(only)
+    nodes = {node.name for node in candidates.movable if not candidates.why_not_now(node)}
+    replacements = refills.possible(nodes if only is None else nodes.intersection(only))
     notes += refills.held_back()
     return list(zip(refills.model.moves(replacements), map(refills.proposal_of, replacements), strict=True))

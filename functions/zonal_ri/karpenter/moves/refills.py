@@ -77,16 +77,15 @@ class Refills:
         )
 
     def estimate(self, outlook: Outlook) -> None:
-        outlook.possible = list(map(self.proposal_of, self.possible()))
+        movable = {node.name for node in self._candidates.movable}
+        outlook.possible = list(map(self.proposal_of, self.possible(movable)))
         if doubts := self._survey.facts.known.for_moves.doubts:
-            movable = {node.name for node in self._candidates.movable}
             hoped_for = self.model.refills(movable, self._survey.free_for_moves, self._least, trusting=True)
             outlook.note_waiting(sum(each.hourly_saving for each in hoped_for), doubts)
         outlook.notes += self.held_back()
 
-    def possible(self, only: Collection[str] | None = None) -> list[Replacement]:
+    def possible(self, nodes: Collection[str]) -> list[Replacement]:
         """In turn, as if none had to wait."""
-        nodes = {node.name for node in self._candidates.movable if only is None or node.name in only}
         free = self._survey.free_for_moves
         return list(self.refills(nodes, free)) or list(islice(self.refills_with_more_room(nodes, free), 1))
 
