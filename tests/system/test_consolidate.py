@@ -111,6 +111,7 @@ def test_a_clean_stop_undoes_a_swap(live):
 # Half an hour of the trace, in which a protected 8-GPU job arrives while small pods hold both large slots.
 _ARRIVES = 11_234_436
 _BEFORE, _AFTER = 300, 1500
+_MOVES_FROM = 420
 _TIMES_AS_FAST = 20
 _RIS = [
     Purchase("g5.48xlarge", A, 2),
@@ -153,29 +154,33 @@ def test_a_stretch_of_the_trace_gets_a_large_slot_back_for_a_large_job(live):
     for each in _RIS:
         live.world.reserve(each.slots, each.instance_type, each.zone)
 
-    # The Jobs come first, and so take small slots, as most do when they come one by one.
+    changes = [(pod.starts, start, pod) for pod in pods if pod.starts]
+    changes += [(pod.ends, end, pod) for pod in pods if pod.ends < _BEFORE + _AFTER]
+    changes.sort(key=lambda each: each[0])
+    bills = []
+
+    def replay(since, until):
+        began = time.monotonic()
+        while (now := since + (time.monotonic() - began) * _TIMES_AS_FAST) < until:
+            while changes and changes[0][0] <= now:
+                _, change, pod = changes.pop(0)
+                change(live, pod)
+            bills.append(live.bill())
+            time.sleep(0.25)
+
+    # The hour for which a moved pod stays put is not sped up, so nothing is moved until the job has come.
     with start_sync(live, nodepools=len(_RIS)):
-        for latency_sensitive in (False, True):
+        for latency_sensitive in (False, True):  # Jobs that come one by one mostly take small slots
             with live.without_karpenter():
                 wave = [pod for pod in pods if not pod.starts and pod.latency_sensitive == latency_sensitive]
                 for pod in wave:
                     start(live, pod)
                 time.sleep(2)
             live.settle(quiet=2)
-    report(live, "at the start")
+        report(live, "at the start")
+        replay(0, _MOVES_FROM)
     live.sync(*CONSOLIDATE)
-
-    changes = [(pod.starts, start, pod) for pod in pods if pod.starts]
-    changes += [(pod.ends, end, pod) for pod in pods if pod.ends < _BEFORE + _AFTER]
-    changes.sort(key=lambda each: each[0])
-    began = time.monotonic()
-    bills = []
-    while (now := (time.monotonic() - began) * _TIMES_AS_FAST) < _BEFORE + _AFTER:
-        while changes and changes[0][0] <= now:
-            _, change, pod = changes.pop(0)
-            change(live, pod)
-        bills.append(live.bill())
-        time.sleep(0.25)
+    replay(_MOVES_FROM, _BEFORE + _AFTER)
     live.until(lambda: fleet(live)["g5.48xlarge"] <= 2 and not live.pending() and not marked(live), 240)
     live.settle(quiet=12)  # longer than the rest between two plans
     report(live, "at the end")
