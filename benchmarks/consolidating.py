@@ -35,12 +35,18 @@ def run():
         os.sched_setaffinity(0, cores)
 
 
-def measure(seed):
-    """At worst, the saving appears just after a plan that finds nothing has begun."""
+def large_cluster(seed):
     objects, replicas = eks_objects.build(PODS, seed)
     cluster = MemoryCluster(catalog())
-    for each in [*objects, *map(eks_objects.pod_of, replicas)]:
+    pods = ({"apiVersion": "v1", "kind": "Pod"} | eks_objects.pod_of(replica) for replica in replicas)
+    for each in [*objects, *pods]:
         cluster.store.create(each)
+    return cluster
+
+
+def measure(seed):
+    """At worst, the saving appears just after a plan that finds nothing has begun."""
+    cluster = large_cluster(seed)
     cluster.reserve(eks_objects.RESERVED, eks_objects.ZONES[0], 1)
     cluster.cloud.launch(eks_objects.RESERVED, eks_objects.ZONES[0], "on-demand", {})
     sync = syncing(cluster)
