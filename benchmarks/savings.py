@@ -4,22 +4,21 @@ import json
 import subprocess
 import sys
 import time
+from itertools import product
 from multiprocessing import Pool
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from benchmarks import eks_objects, trace
+from benchmarks.consolidating import PODS, large_cluster
 from harness.day_load import DAY, HOUR
 from harness.day_run import Day, nodepools
-from harness.market import catalog
 from harness.policies import Consolidate
 from harness.standin import exporting
-from harness.standin.memory import MemoryCluster
 from harness.trace_load import TRACE, catalog_for, load_of, pods_between, read_trace
 from harness.world import DATA
 
-MOMENTS = [(day, hour) for day in (133, 136, 139, 142, 145, 148) for hour in (6, 15)]
-PODS = 15_000
+MOMENTS = list(product(["nothing", "sync"], [133, 136, 139, 142, 145, 148], [15]))
 _HOURS_TO_SETTLE = 3  # the loop makes 20 moves an hour, and moves no pod twice in one
 _FOR_EVER = 10**8
 
@@ -28,20 +27,21 @@ def run():
     yield ["Work", ">Foreseen, USD an hour", ">Then saved", ">Seconds"]
     with Pool() as processes:
         compared = processes.starmap(_foreseen_and_saved, MOMENTS, chunksize=1)
-    for (day, hour), figures in zip(MOMENTS, compared, strict=True):
-        yield [f"Day {day}, {hour:02}:00", *(f"{each:.2f}" for each in figures)]
-    yield ["In all", *(f"{sum(column):.2f}" for column in zip(*compared, strict=True))]
+    for (policy, day, hour), figures in zip(MOMENTS, compared, strict=True):
+        yield [f"Day {day}, {hour:02}:00, after {policy}", *(f"{each:.2f}" for each in figures)]
+    foreseen, saved, _ = map(sum, zip(*compared, strict=True))
+    yield ["In all", f"{foreseen:.2f}", f"{saved:.2f}", ""]
     yield from _at_scale()
 
 
-def _foreseen_and_saved(day, hour):
-    """Karpenter alone runs until then. After that no pod comes or ends."""
+def _foreseen_and_saved(policy, day, hour):
+    """That policy runs until then. After that no pod comes or ends."""
     purchases = trace.purchases_in(trace.MIXED)
     hardware = catalog_for(purchases)
     seconds = hour * HOUR
     pods = pods_between(read_trace(TRACE), day * DAY, day * DAY + seconds, hardware)
     pods = [pod._replace(ends=_FOR_EVER) if pod.ends >= seconds else pod for pod in pods]
-    replay = Day(load_of(pods, purchases, seconds + (1 + _HOURS_TO_SETTLE) * HOUR), "nothing", hardware)
+    replay = Day(load_of(pods, purchases, seconds + (1 + _HOURS_TO_SETTLE) * HOUR), policy, hardware)
     cluster = replay.cluster
     replay.run(seconds + HOUR)  # so that what Karpenter would save by itself is not counted
 
@@ -55,10 +55,7 @@ def _foreseen_and_saved(day, hour):
 
 
 def _at_scale():
-    objects, replicas = eks_objects.build(PODS, seed=19)
-    cluster = MemoryCluster(catalog())
-    for each in [*objects, *map(eks_objects.pod_of, replicas)]:
-        cluster.store.create(each)
+    cluster = large_cluster(seed=19)
     cluster.reserve(eks_objects.RESERVED, eks_objects.ZONES[0], 20)
     metadata = cluster.store.list("Pod")[-1]["metadata"]
     with TemporaryDirectory() as folder:
