@@ -57,9 +57,12 @@ def read_trace(path):
     """The pods that ran for a minute or more. Raises InputError."""
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
-            rows = csv.DictReader(file)
-            if missing := [name for name in _COLUMNS if name not in (rows.fieldnames or ())]:
-                raise InputError(f"{path} has no column {missing[0]}")
+            rows = csv.DictReader(file, skipinitialspace=True)
+            rows.fieldnames = [name.strip().lower() for name in rows.fieldnames or ()]
+            if missing := [name for name in _COLUMNS if name not in rows.fieldnames]:
+                raise InputError(
+                    f"{path} has no column {missing[0]}: its first line must name them, with commas between"
+                )
             pods = [_pod(row, f"{path}, line {rows.line_num}") for row in rows if row["scheduled_time"]]
     except (OSError, UnicodeError, csv.Error) as error:
         raise InputError(f"cannot read the trace {path}: {error}") from None

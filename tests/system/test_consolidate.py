@@ -179,6 +179,8 @@ def test_a_stretch_of_the_trace_gets_a_large_slot_back_for_a_large_job(live):
             live.settle(quiet=2)
         report(live, "at the start")
         replay(0, _MOVES_FROM)
+        live.until(lambda: fleet(live)["g5.48xlarge"] > 2)  # the job is on a paid node, beside the two slots
+        before_the_moves = live.bill()
     live.sync(*CONSOLIDATE)
     replay(_MOVES_FROM, _BEFORE + _AFTER)
     live.until(lambda: fleet(live)["g5.48xlarge"] <= 2 and not live.pending() and not marked(live), 240)
@@ -189,5 +191,6 @@ def test_a_stretch_of_the_trace_gets_a_large_slot_back_for_a_large_job(live):
 
     jobs = tuple(f"{pod.name}-" for pod in pods if not pod.latency_sensitive)
     assert [name_of(pod) for pod in live.kubelets.evicted.values() if name_of(pod).startswith(jobs)] == []
-    assert live.bill() < 16.288 < max(bills)
+    assert fleet(live)["g5.48xlarge"] == 2
+    assert live.bill() < before_the_moves
     assert "RefillDone" in events(live)
