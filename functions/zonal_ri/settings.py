@@ -13,6 +13,7 @@ class Settings(BaseModel, frozen=True):
     max_age_seconds: float = Field(300, gt=0, le=86_400, alias="ZONAL_RI_MAX_AGE_SECONDS")
     lag_seconds: float = Field(120, ge=0, le=3_600, alias="ZONAL_RI_LAG_SECONDS")
     pool_metrics: bool = Field(False, alias="ZONAL_RI_POOL_METRICS")
+    owner_tag: str | None = Field(None, alias="ZONAL_RI_OWNER_TAG")
 
     @property
     def max_age(self) -> timedelta:

@@ -44,7 +44,7 @@ class DirectClient:
 def is_about_slot_hours(request):
     """Whether it reads or writes the items behind `zonal-ri history`."""
     pk = request.get("Key", {}).get("pk") or request.get("ExpressionAttributeValues", {}).get(":pk")
-    return pk == {"S": "history"}
+    return pk in ({"S": "history"}, {"S": "elsewhere"})
 
 
 class Deployment:

@@ -1,11 +1,15 @@
 """The ledger across releases: the last one's real code, and fields that a later one might add."""
 
+from collections import Counter
 from datetime import timedelta
+
+import pytest
 
 from harness.world import G5, POOL, A
 from tests.damage import EVIDENCE, HEADER, HOUR, OTHER, PUBLIC, Account, packed
 from tests.ledger.last_release import AVAILABLE, released
 from zonal_ri.accounting.history import by_date_and_pool, counted_until
+from zonal_ri.accounting.users import Work
 from zonal_ri.handlers import sweep
 from zonal_ri.ledger.history import read_days
 
@@ -47,6 +51,31 @@ def slot_minutes(account):
     days = read_days(account.runtime.reconciler.store.table, account.now() - HOUR, account.now()).days
     totals = by_date_and_pool(days, account.now() - HOUR, counted_until(days, account.now())).values()
     return tuple(sum(getattr(each, name) for each in totals) / 60_000 for name in ("used", "idle", "unknown"))
+
+
+def test_owners_survive_a_rollback_and_are_given_none_of_its_time(world):
+    account = Account(world)
+    account.ec2.buy(G5, A, 2)
+    account.ec2.launch(G5, A, tags={"karpenter.sh/nodepool": "zonal-ri-gpu", "eks:eks-cluster-name": "prod"})
+    account.ledger.publish_costs_elsewhere("prod", {(POOL, "zonal-ri-gpu"): Work("gpu", 1, 0.6)})
+    with released(account) as old:
+        for release in "old", "new", "new", "new", "old", "old", "new", "new":
+            account.clock.advance(60)
+            if release == "new":
+                assert account.sweep().logged == []
+            else:
+                assert old("sweep.handle({}, runtime)")["available"] == 1
+        history = "__import__('zonal_ri.ledger.history').ledger.history"
+        read = f"{history}.read_days(runtime.reconciler.store.table, 0, {account.now()})"
+        assert old(f"[len({read}.damage), len(ledger.snapshot().damage)]") == [0, 0]
+    days = read_days(account.runtime.reconciler.store.table, 0, account.now()).days
+    minutes = Counter()
+    for totals in by_date_and_pool(days, 0, counted_until(days, account.now())).values():
+        minutes.update({user.name: use.total / 60_000 for user, use in totals.all_users.items()})
+    assert slot_minutes(account) == (7, 7, 0)
+    # A minute has an owner if new sweeps began and ended it. Across midnight, the first is enough.
+    assert minutes["gpu"] + minutes[None] == pytest.approx(7)
+    assert minutes["gpu"] == 3 or len(days) == 2
 
 
 def counts(account):

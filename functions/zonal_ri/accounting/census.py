@@ -47,6 +47,7 @@ class Census:
         return Snapshot(
             offerings=tuple(self.offering(key) for key in self.pools),
             retired=tuple(o for o in unreserved if any(u.generated for u in o.usage)),
+            holders={key.id: self.holders.get(key, []) for key in self.pools},
         )
 
     def unknown_platforms(self) -> list[Instance]:

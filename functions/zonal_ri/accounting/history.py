@@ -12,6 +12,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from zonal_ri.accounting.times import from_millis
+from zonal_ri.accounting.users import NOT_RECORDED, Use, User, added
 
 HOUR = 3_600_000
 DAY = 24 * HOUR
@@ -26,6 +27,7 @@ class Reading(NamedTuple):
     unknown: int = 0
     slot_cost: float | None = None
     why_no_cost: str | None = None
+    users: Mapping[User, Use] = {}  # every instance in the pool. Empty if the sweep did not record them
 
     @property
     def slots(self) -> int:
@@ -33,7 +35,8 @@ class Reading(NamedTuple):
 
     def held_for(self, millis: int) -> "Totals":
         idle = self.idle * millis
-        totals = Totals(self.used * millis, idle, self.unknown * millis)
+        used = self.used * millis
+        totals = Totals(used, idle, self.unknown * millis, users=_shared_out(used, self.users))
         if self.slot_cost is None:
             return totals._replace(why_no_cost=self.why_no_cost if idle else None)
         return totals._replace(priced_idle_cost=self.slot_cost * idle / HOUR)
@@ -47,6 +50,7 @@ class Totals(NamedTuple):
     unknown: int = 0
     priced_idle_cost: float = 0.0
     why_no_cost: str | None = None  # set once any idle time has had no price
+    users: Mapping[User, Use] = {}  # of the used time, as far as it was recorded
 
     @property
     def time(self) -> int:
@@ -56,6 +60,12 @@ class Totals(NamedTuple):
     def idle_cost(self) -> float | None:
         return None if self.why_no_cost else self.priced_idle_cost
 
+    @property
+    def all_users(self) -> dict[User, Use]:
+        """They add up to the used time."""
+        missing = self.used - sum(use.total for use in self.users.values())
+        return added(self.users, [(User(NOT_RECORDED), Use(unpriced=missing))] if missing else [])
+
     def plus(self, other: "Totals") -> "Totals":
         return Totals(
             self.used + other.used,
@@ -63,6 +73,7 @@ class Totals(NamedTuple):
             self.unknown + other.unknown,
             self.priced_idle_cost + other.priced_idle_cost,
             self.why_no_cost or other.why_no_cost,
+            added(self.users, other.users.items()),
         )
 
 
@@ -92,8 +103,8 @@ class Day(NamedTuple):
             return self
         totals = dict(self.totals)
         for pool_id, reading in _between(self.last, survey.read_at, _slots(survey)).items():
-            added = reading.held_for(survey.read_at - self.last.read_at)
-            totals[pool_id] = totals.get(pool_id, Totals()).plus(added)
+            since_last = reading.held_for(survey.read_at - self.last.read_at)
+            totals[pool_id] = totals.get(pool_id, Totals()).plus(since_last)
         return self._replace(totals=totals, last=survey)
 
 
@@ -113,7 +124,10 @@ def counted_until(days: Sequence[Day], now: int) -> int:
 
 
 def by_date_and_pool(days: Sequence[Day], since: int, until: int) -> dict[tuple[date, str], Totals]:
-    """All the time from the midnight `since` on. `days` are in order, and the first may be earlier."""
+    """All the time from the midnight `since` to `until`, which is a midnight or is after the last sweep.
+
+    `days` are in order. The first may be earlier than that time, and the last later.
+    """
     found: dict[tuple[date, str], Totals] = {}
     for time, pool_id, totals in _parts(days, since, until):
         if totals.time:
@@ -124,11 +138,11 @@ def by_date_and_pool(days: Sequence[Day], since: int, until: int) -> dict[tuple[
 
 def _parts(days: Sequence[Day], since: int, until: int) -> Iterator[tuple[int, str, Totals]]:
     for day, following in zip_longest(days, days[1:]):
-        if day.first_at >= since:
+        if since <= day.first_at < until:
             yield from ((day.first_at, pool_id, totals) for pool_id, totals in day.totals.items())
         if following:
-            end = following.first_at
-            readings = _between(day.last, end, following.first_slots)
+            end = min(following.first_at, until)
+            readings = _between(day.last, following.first_at, following.first_slots)
         else:
             end = until
             readings = _unseen(day.last, {})
@@ -150,6 +164,32 @@ def _unseen(earlier: Survey, later_slots: Mapping[str, int]) -> dict[str, Readin
     return {
         pool_id: Reading(unknown=max(slots.get(pool_id, 0), later_slots.get(pool_id, 0)))
         for pool_id in slots.keys() | later_slots.keys()
+    }
+
+
+def _shared_out(used: int, users: Mapping[User, Use]) -> dict[User, Use]:
+    """No instance is tied to an RI, so when there are more of them than slots, each has an equal part."""
+    instances = sum(use.total for use in users.values())
+    if not (used and instances):
+        return {}
+    counted = 0
+
+    def time_of(count: int) -> int:
+        """The running total is what is rounded, so that the parts add up exactly."""
+        nonlocal counted
+        before = used * counted // instances
+        counted += count
+        return used * counted // instances - before
+
+    hours_each = used / instances / HOUR
+    return {
+        user: Use(
+            own_choice=time_of(use.own_choice),
+            priced=time_of(use.priced),
+            unpriced=time_of(use.unpriced),
+            cost_elsewhere=use.cost_elsewhere * hours_each,
+        )
+        for user, use in users.items()
     }
 
 

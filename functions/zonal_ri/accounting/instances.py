@@ -1,6 +1,7 @@
 """Whether an instance fills a slot."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from zonal_ri.accounting.owners import Owner
@@ -38,6 +39,7 @@ class Instance:
     nodepool: str | None
     capacity_reservation: str | None
     owner: Owner | None = None
+    tags: Mapping[str, str] = field(default_factory=dict, compare=False)  # those that its reader kept
     auto_mode: bool = False  # EKS Auto Mode manages it, for a fee
     problem: str | None = None  # what is wrong with EC2's record of it
 

@@ -1,11 +1,12 @@
 """A pool as a scheduler sees it."""
 
 from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
 from zonal_ri.accounting.claims import Claim
+from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.pools import Pool
 
 GENERATED_PREFIX = "zonal-ri-"
@@ -71,6 +72,8 @@ class Snapshot:
     # What to add to the reader's system clock to get DynamoDB's, by which all these times are.
     clock_correction: timedelta = timedelta(0)
     account: str | None = None  # the id of the one that owns the pools, if it is known
+    # By pool id: the instances behind `used`. Only a count of our own has them.
+    holders: Mapping[str, Sequence[Instance]] | None = field(default=None, compare=False, repr=False)
 
     def at(self, now: datetime) -> "Snapshot":
         """The same snapshot at a later time, for a reader whose next read has failed."""

@@ -7,6 +7,8 @@ from functools import lru_cache
 from string import ascii_lowercase
 from typing import NamedTuple
 
+from zonal_ri.accounting.platforms import PLATFORMS
+
 TENANCIES = ("default", "dedicated")
 POOL_ID = re.compile(rf"[a-z0-9-]{{1,64}}/[a-z0-9.-]{{1,64}}/[a-z0-9-]{{1,64}}/({'|'.join(TENANCIES)})")
 
@@ -57,6 +59,14 @@ class PoolKey(NamedTuple):
     def id(self) -> str:
         """Safe to type in a shell, and the same however often the RIs are replaced."""
         return f"{self.zone}/{self.instance_type}/{_slug(self.platform)}/{self.tenancy}"
+
+
+def key_of(pool_id: str) -> PoolKey | None:
+    if not POOL_ID.fullmatch(pool_id):
+        return None
+    zone, instance_type, _, tenancy = pool_id.split("/")
+    candidates = (PoolKey(zone, instance_type, platform, tenancy) for platform in PLATFORMS)
+    return next((key for key in candidates if key.id == pool_id), None)
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,8 @@ class Runtime:
             raise InputError("ZONAL_RI_TABLE is not set: it names the ledger's DynamoDB table")
         store = Store(Table(settings.table, clients("dynamodb")))
         logger = Logger(service=f"{SERVICE}-quiet", level="CRITICAL") if quiet else Logger(service=SERVICE)
-        return cls(Reconciler(Ec2(clients("ec2")), store, settings, clock), clients, logger, not quiet)
+        ec2 = Ec2(clients("ec2"), only_tags=[settings.owner_tag] if settings.owner_tag else [])
+        return cls(Reconciler(ec2, store, settings, clock), clients, logger, not quiet)
 
     def count(self, values: dict[str, int], **dimensions: str) -> None:
         if not self.emit_metrics:

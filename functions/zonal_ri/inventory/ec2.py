@@ -26,8 +26,11 @@ _NO_SUCH_ID = ("InvalidInstanceID.NotFound", "InvalidInstanceID.Malformed")
 
 
 class Ec2:
-    def __init__(self, client: Any) -> None:
+    """An instance's tags can take 20 KB, so a reader whose memory is short names the `only_tags` to keep."""
+
+    def __init__(self, client: Any, *, only_tags: Collection[str] | None = None) -> None:
         self._client = client
+        self._only_tags = only_tags
         replies.install(client)
 
     def reserved_instances(self) -> list[ReservedInstance]:
@@ -84,10 +87,13 @@ class Ec2:
                 listing |= _possibilities(instance, types, [zone] if zone else self.zone_ids())
         return listing
 
-    def every_instance(self) -> list[Instance]:
-        """Of any type and in any state, each once."""
+    def every_instance(self, with_tags: Collection[str] = ()) -> list[Instance]:
+        """Of any type and in any state, each once. Only those of the types `with_tags` keep their tags."""
         with _reading("ec2:DescribeInstances"):
-            found = self._describe(PaginationConfig={"PageSize": 1000})
+            found = [
+                instance if instance.instance_type in with_tags else replace(instance, tags={})
+                for instance in self._described(PaginationConfig={"PageSize": 1000})
+            ]
         return list({instance.id: instance for instance in _numbered(found)}.values())
 
     def capacity_reservation_pages(self) -> list[Document]:
@@ -96,9 +102,12 @@ class Ec2:
             return list(paginator.paginate(PaginationConfig={"PageSize": 1000}))
 
     def _describe(self, **request: Any) -> list[Instance]:
+        return list(self._described(**request))
+
+    def _described(self, **request: Any) -> Iterator[Instance]:
         paginator = self._client.get_paginator("describe_instances")
-        pages = paginator.paginate(IncludeManagedResources=True, **request)
-        return [instance for page in pages for instance in records.instances(page, live=True)]
+        for page in paginator.paginate(IncludeManagedResources=True, **request):
+            yield from records.instances(page, live=True, only_tags=self._only_tags)
 
 
 @contextmanager

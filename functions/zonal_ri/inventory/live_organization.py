@@ -135,8 +135,9 @@ class _Visit:
                     raise
                 self._read_outside_the_region(clients("savingsplans"))
                 return
+            in_pools = {ri.instance_type for ri in ris if ri.zonal}
             # All or nothing: without the instances, every RI would look idle.
-            self._ec2 = _Ec2Records(ris, ec2.modifications(), ec2.zone_ids(), ec2.every_instance())
+            self._ec2 = _Ec2Records(ris, ec2.modifications(), ec2.zone_ids(), ec2.every_instance(in_pools))
             with self._noting_failure():
                 self._capacity_reservations = ec2.capacity_reservation_pages()
             self._read_plans(clients("savingsplans"))

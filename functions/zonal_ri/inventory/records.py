@@ -5,7 +5,7 @@ problem. An impossible value is treated the same when it is `live`. In a file it
 the file has been edited or damaged, and its owner can mend it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from datetime import datetime, timedelta
 from typing import Annotated, Any
 
@@ -145,7 +145,10 @@ class _Zones(Record):
     availability_zones: list[_Zone]
 
 
-def instances(document: Document, *, live: bool = False) -> Iterator[Instance]:
+def instances(
+    document: Document, *, live: bool = False, only_tags: Collection[str] | None = None
+) -> Iterator[Instance]:
+    """Each keeps all its tags, unless `only_tags` names the keys to keep."""
     may_count = False
     tells_platforms = False
     for reservation_path, reservation in members(document, "Reservations"):
@@ -157,7 +160,7 @@ def instances(document: Document, *, live: bool = False) -> Iterator[Instance]:
                 "InstanceId": record.instance_id,
             }
             wanted = {"State.Name": record.state, "LaunchTime": record.launch_time}
-            instance = _instance(record, _problem(invalid, needed | wanted))
+            instance = _instance(record, _problem(invalid, needed | wanted), only_tags)
             if not live:
                 _refuse(path, invalid)
                 if (missing := _missing(needed)) and not instance.why_no_slot():
@@ -267,7 +270,7 @@ def _ids(references: list[_RiReference] | None) -> tuple[str, ...]:
     return tuple(r.reserved_instances_id for r in references or () if r.reserved_instances_id)
 
 
-def _instance(record: _Instance, problem: str | None) -> Instance:
+def _instance(record: _Instance, problem: str | None, only_tags: Collection[str] | None) -> Instance:
     tags = {tag.key: str(tag.value or "") for tag in record.tags or () if tag.key}
     return Instance(
         id=record.instance_id or UNKNOWN,
@@ -285,6 +288,7 @@ def _instance(record: _Instance, problem: str | None) -> Instance:
         nodepool=_at_most(63, tags.get("karpenter.sh/nodepool") or tags.get("eks:kubernetes-node-pool-name")),
         capacity_reservation=record.capacity_reservation_id,
         owner=next((Owner(kind, tags[key]) for key, kind in _OWNER_TAGS.items() if tags.get(key)), None),
+        tags=tags if only_tags is None else {key: tags[key] for key in only_tags if key in tags},
         auto_mode="eks:kubernetes-node-pool-name" in tags,
         problem=problem,
     )

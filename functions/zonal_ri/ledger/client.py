@@ -3,7 +3,7 @@
 import random
 import secrets
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
@@ -13,11 +13,12 @@ from zonal_ri import aws
 from zonal_ri.accounting.claims import DEFAULT_TTL, Claim, check_count, check_ids, check_name, check_ttl
 from zonal_ri.accounting.offerings import Damage, Offering, Snapshot
 from zonal_ri.accounting.times import Clock, to_millis
+from zonal_ri.accounting.users import Work
 from zonal_ri.errors import (
     InputError,
     ZonalRiError,
 )
-from zonal_ri.ledger import items, marks
+from zonal_ri.ledger import elsewhere, items, marks
 from zonal_ri.ledger.backoff import Backoff
 from zonal_ri.ledger.claimer import Claimer, Request
 from zonal_ri.ledger.clock import ServerClock
@@ -147,6 +148,10 @@ class Ledger:
     def damaged_marks(self) -> tuple[Damage, ...]:
         """The marks that `unavailable` leaves out."""
         return self._marks().damage
+
+    def publish_costs_elsewhere(self, cluster: str, work: Mapping[tuple[str, str], Work]) -> None:
+        """For `sync`, by pool id and generated NodePool. The sweeps add them to the history."""
+        elsewhere.put(self._table, cluster, work, self._now())
 
     def _remember_unanswered(self, request: Request) -> None:
         if len(self._unanswered) >= _MOST_UNANSWERED:

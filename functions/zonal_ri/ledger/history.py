@@ -1,8 +1,7 @@
 """The history's items: one for each UTC day, with a row for each pool. See docs/ledger-format.md."""
 
-import json
-import zlib
 from dataclasses import dataclass
+from types import NoneType
 from typing import Any, NamedTuple
 
 from zonal_ri.accounting.history import DAY, KEPT_DAYS, Day, Reading, Survey, Totals, date_of, midnight_before
@@ -10,26 +9,25 @@ from zonal_ri.accounting.offerings import Damage
 from zonal_ri.accounting.pools import POOL_ID
 from zonal_ri.accounting.times import MAX_SKEW
 from zonal_ri.errors import LedgerFormatError
-from zonal_ri.ledger import fields
+from zonal_ri.ledger import fields, packing, users
 from zonal_ri.ledger.items import HISTORY, LONGEST_MAX_AGE
+from zonal_ri.ledger.packing import NUMBER, TEXT_OR_NULL, WHOLE
 from zonal_ri.ledger.table import Item, Key, Outcome, Table, assignments, unchanged
 
 MAX_PACKED_BYTES = 390_000
-_MAX_UNPACKED_BYTES = 8_000_000  # a damaged item must not take the sweep's memory
-_LARGEST_NUMBER = fields.MOST_SLOTS * DAY
 _DAYS_A_PAGE = 32  # this month, and the day before it
 
-_NULL = type(None)
 # The types that each position of a row may have: the slots at the first sweep, `Totals`, the last `Reading`.
 _ROW = (
-    *[(int,)] * 4,
-    (int, float),
-    (str, _NULL),
-    *[(int,)] * 3,
-    (int, float, _NULL),
-    (str, _NULL),
+    *[WHOLE] * 4,
+    NUMBER,
+    TEXT_OR_NULL,
+    *[WHOLE] * 3,
+    (*NUMBER, NoneType),
+    TEXT_OR_NULL,
 )
-_TOTALS = slice(1, 1 + len(Totals._fields))
+_IN_A_ROW = 5  # of the fields of `Totals`, and of `Reading`. Their users are stored apart
+_TOTALS = slice(1, 1 + _IN_A_ROW)
 _READING = slice(_TOTALS.stop, len(_ROW))
 
 
@@ -38,6 +36,7 @@ class DayItem(NamedTuple):
     # By pool id: the positions that a later release has added to its row.
     additions: dict[str, list[Any]]
     restarted: str | None = None  # why the day's earlier hours were given up
+    why_no_users: str | None = None  # what was wrong with them, if they were left out
 
 
 @dataclass(frozen=True)
@@ -57,15 +56,23 @@ def stored_day(table: Table, time: int) -> Item:
     return latest if latest.get("sk") == key.sk else {}
 
 
+def latest_day(table: Table, now: int) -> DayItem | None:
+    """Today's, or else the last before it."""
+    stored = next(table.query_back_from(day_key(now), page_size=1), None)
+    return read_day(stored) if stored else None
+
+
 def save_day(table: Table, item: DayItem, seen: Item) -> Outcome:
     """Write, unless another sweep has moved the day on since it was `seen`."""
     day = item.day
+    rows = _packed(item)
     values = {
         "format": fields.FORMAT,
         "first_at": day.first_at,
         "last_at": day.last.read_at,
         "valid_until": day.last.valid_until,
-        "rows": _packed(item),
+        "rows": rows,
+        "users": users.encode(day, room=MAX_PACKED_BYTES - len(rows)),
         "restarted": item.restarted,
         "ttl": (midnight_before(day.first_at) + (1 + KEPT_DAYS) * DAY) // 1000,
     }
@@ -73,15 +80,22 @@ def save_day(table: Table, item: DayItem, seen: Item) -> Outcome:
     return table.update(day_key(day.first_at), f"SET {assignments(values)}", condition, values | expected)
 
 
-def read_days(table: Table, since: int, now: int) -> Recorded:
-    """The days from `since` on, and the last one before, which says what slots there were."""
-    days, damage = [], []
+def read_days(table: Table, since: int, now: int, before: int | None = None) -> Recorded:
+    """The days from `since` until the midnight `before`, and one on each side, for the time between days."""
+    days: list[Day] = []
+    damage = []
+    first_unwanted = day_key(now + DAY if before is None else before).sk
     for stored in table.query_back_from(day_key(now), page_size=_DAYS_A_PAGE):
         name = Key(HISTORY, stored["sk"]).id
+        wanted = stored["sk"] < first_unwanted
         try:
-            day, _, restarted = read_day(stored)
+            day, _, restarted, why_no_users = read_day(stored)
         except LedgerFormatError as error:
-            damage.append(Damage(name, f"{error}, so it is left out"))
+            if wanted:
+                damage.append(Damage(name, f"{error}, so it is left out"))
+            continue
+        if not wanted:
+            days = [day]
             continue
         if day.last.read_at > now + MAX_SKEW:
             damage.append(Damage(name, "it runs past the present: a sweep's clock was wrong"))
@@ -91,6 +105,8 @@ def read_days(table: Table, since: int, now: int) -> Recorded:
             break
         if restarted:
             damage.append(Damage(name, f"{restarted}. It was started again, and its earlier hours are lost"))
+        if why_no_users:
+            damage.append(Damage(name, f"{why_no_users}, so its used time has no owners"))
     return Recorded(days[::-1], damage[::-1])
 
 
@@ -119,32 +135,20 @@ def read_day(item: Item) -> DayItem:
         raise LedgerFormatError("one of its rows has idle slots with neither a cost nor a reason")
     restarted = item.get("restarted")
     additions = {pool_id: row[len(_ROW) :] for pool_id, row in rows.items()}
-    return DayItem(day, additions, restarted if isinstance(restarted, str) else None)
+    found = DayItem(day, additions, restarted if isinstance(restarted, str) else None)
+    try:
+        return found._replace(day=users.decode_into(day, item.get("users")))
+    except LedgerFormatError as error:
+        return found._replace(why_no_users=str(error))
 
 
 def _rows(item: Item) -> dict[str, list[Any]]:
-    try:
-        unpacker = zlib.decompressobj()
-        rows = json.loads(unpacker.decompress(item["rows"], _MAX_UNPACKED_BYTES))
-    except (KeyError, TypeError, ValueError, RecursionError, zlib.error):
-        rows = None
-    # Only at its end has a stream's checksum been compared.
-    if not isinstance(rows, dict) or not unpacker.eof:
+    rows = packing.unpack(item.get("rows"))
+    if not isinstance(rows, dict):
         raise LedgerFormatError("its rows cannot be unpacked")
-    if not all(POOL_ID.fullmatch(pool_id) and _well_formed(row) for pool_id, row in rows.items()):
+    if not all(POOL_ID.fullmatch(pool_id) and packing.fits(row, _ROW) for pool_id, row in rows.items()):
         raise LedgerFormatError("one of its rows holds a value of the wrong kind")
     return rows
-
-
-def _well_formed(row: object) -> bool:
-    if not isinstance(row, list) or len(row) < len(_ROW):
-        return False
-    for value, types in zip(row, _ROW, strict=False):
-        if type(value) not in types:
-            return False
-        if isinstance(value, int | float) and not 0 <= value <= _LARGEST_NUMBER:
-            return False
-    return True
 
 
 def _packed(item: DayItem) -> bytes:
@@ -154,11 +158,11 @@ def _packed(item: DayItem) -> bytes:
         rows[pool_id] = (
             day.first_slots.get(pool_id, 0),
             # A write is paid for by the KB, and a float's last digits do not compress.
-            *totals._replace(priced_idle_cost=round(totals.priced_idle_cost, 8)),
-            *day.last.readings.get(pool_id, Reading()),
+            *totals._replace(priced_idle_cost=round(totals.priced_idle_cost, 8))[:_IN_A_ROW],
+            *day.last.readings.get(pool_id, Reading())[:_IN_A_ROW],
             *item.additions.get(pool_id, ()),
         )
-    packed = zlib.compress(json.dumps(rows, separators=(",", ":")).encode())
+    packed = packing.pack(rows)
     if len(packed) > MAX_PACKED_BYTES:
         raise LedgerFormatError(f"the rows of {len(rows):,} pools do not fit in one item")
     return packed

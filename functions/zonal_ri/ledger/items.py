@@ -22,6 +22,7 @@ PUBLIC = "ledger"
 PRIVATE = "evidence"
 MARKS = "unavailable"
 HISTORY = "history"
+ELSEWHERE = "elsewhere"
 POOL_PREFIX = "pool#"
 
 # With the limits in holders.py, these keep a public item under DynamoDB's 400 KB.

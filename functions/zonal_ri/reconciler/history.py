@@ -1,13 +1,17 @@
 """Adding a sweep to the day's slot-hours. It comes after the counts, and none of them rests on it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
+from zonal_ri.accounting.evidence import Sighting
 from zonal_ri.accounting.history import Day, Reading, Survey
+from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.offerings import Damage, Offering
+from zonal_ri.accounting.pools import PoolKey
 from zonal_ri.accounting.reserved import Verdict
 from zonal_ri.accounting.times import MAX_SKEW, from_millis, iso
+from zonal_ri.accounting.users import NOT_RECORDED, Elsewhere, Use, User, users_of
 from zonal_ri.errors import LedgerFormatError, UnavailableError
 from zonal_ri.ledger import fields, history
 from zonal_ri.ledger.history import DayItem
@@ -42,6 +46,33 @@ def survey_of(
     return Survey(read_at, valid_until, readings)
 
 
+def holders_in(sightings: Mapping[PoolKey, Iterable[Sighting]]) -> dict[str, list[Instance]]:
+    """By pool id: the instances that the sweep saw in it, each once."""
+    return {
+        key.id: list({i.id: i for each in seen if (i := each.instance) and i.fills(key)}.values())
+        for key, seen in sightings.items()
+    }
+
+
+def with_users(
+    survey: Survey,
+    offerings: Iterable[Offering],
+    holders: Mapping[str, list[Instance]],
+    tag: str | None,
+    elsewhere: Elsewhere,
+) -> Survey:
+    readings = dict(survey.readings)
+    for pool in offerings:
+        reading = readings.get(pool.pool_id)
+        if reading and reading.used:
+            seen = holders.get(pool.pool_id, [])
+            users = users_of(pool.pool_id, seen, tag, elsewhere)
+            if pool.used > len(seen):  # the ledger is slow to forget an instance that EC2 does not show
+                users[User(NOT_RECORDED)] = Use(unpriced=pool.used - len(seen))
+            readings[pool.pool_id] = reading._replace(users=users)
+    return survey._replace(readings=readings)
+
+
 def _in_doubt(verdict: Verdict, now: datetime, until: datetime) -> bool:
     """Whether the RI is left out of the count although it may be paid for."""
     ri = verdict.ri
@@ -73,6 +104,8 @@ def record(reconciler: Reconciler, survey: Survey) -> Damage | None:
         written, stored = history.save_day(table, item._replace(day=item.day.extended_to(survey)), stored)
         # A write that boto3 resent is refused the second time.
         if written or stored.get("last_at") == survey.read_at:
+            if item.why_no_users:
+                return Damage(name, f"{item.why_no_users}. They were started again")
             return Damage(name, f"{fault}. It was started again") if fault else None
     raise UnavailableError(f"{name}: lost the race to write it {_ATTEMPTS} times")
 

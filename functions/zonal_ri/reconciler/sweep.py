@@ -9,12 +9,12 @@ from zonal_ri.accounting.evidence import Sighting
 from zonal_ri.accounting.history import Survey
 from zonal_ri.accounting.instances import ENDED, Instance
 from zonal_ri.accounting.offerings import Damage, Offering
-from zonal_ri.accounting.platforms import PLATFORMS
-from zonal_ri.accounting.pools import POOL_ID, Pool, PoolKey
+from zonal_ri.accounting.pools import Pool, PoolKey, key_of
 from zonal_ri.accounting.times import MAX_SKEW, MILLISECOND
+from zonal_ri.accounting.users import Elsewhere
 from zonal_ri.errors import LedgerFormatError, ZonalRiError
 from zonal_ri.inventory.ec2 import MAY_FILL_A_SLOT
-from zonal_ri.ledger import fields, items, marks
+from zonal_ri.ledger import elsewhere, fields, items, marks
 from zonal_ri.ledger.header import HEADER
 from zonal_ri.ledger.items import Evidence, PoolItem
 from zonal_ri.ledger.public import read_public, stray
@@ -109,8 +109,20 @@ class _Sweep:
             if items.dated_ahead(self.header.latest, self.reconciler.now(), MAX_SKEW):
                 # The wrong clock may be ours, and would put this sweep in a day that is over.
                 raise LedgerFormatError("the last sweep is dated after it: a clock was wrong")
+            holders = history.holders_in(self.sightings)
+            tag = self.reconciler.settings.owner_tag
+            survey = history.with_users(survey, self.result.offerings, holders, tag, self._costs_elsewhere())
             if damage := history.record(self.reconciler, survey):
                 self.result.damage.append(damage)
+
+    def _costs_elsewhere(self) -> Elsewhere:
+        """They concern only generated NodePools, so an account that has none does not pay for this query."""
+        if any(usage.generated for pool in self.result.offerings for usage in pool.usage):
+            with self._only_warning("what the slots saved since this sweep is not in the history"):
+                found = elsewhere.read(self.store.table, self.read_at)
+                self.result.warnings += found.warnings
+                return found.work
+        return {}
 
     def _name_account(self, account: str | None) -> None:
         if account and account != self.header.account:
@@ -124,7 +136,7 @@ class _Sweep:
         unclaimed = self.public.unreadable.keys() - keys.keys()
         evidence = self.store.all_evidence() if unclaimed else {}
         for name in unclaimed:
-            if items.evidence_key(name).sk in evidence and (key := _key_of(name)):
+            if items.evidence_key(name).sk in evidence and (key := key_of(name)):
                 keys[name] = key
         for name, unreadable in self.public.unreadable.items():
             if name not in keys or fields.of_later_format(unreadable.stored):
@@ -156,7 +168,7 @@ class _Sweep:
         for sort_key, item in self.stored_evidence.items():
             if sort_key in used:
                 continue
-            key = _key_of(sort_key.removeprefix(items.POOL_PREFIX))
+            key = key_of(sort_key.removeprefix(items.POOL_PREFIX))
             is_ours = sort_key.startswith(items.POOL_PREFIX) and ("version" in item or "entries" in item)
             if key and is_ours and key.id not in self.public.unreadable:
                 self.orphaned_evidence[key] = item
@@ -318,11 +330,3 @@ class _Sweep:
             yield
         except ZonalRiError as error:
             self.result.warnings.append(f"{consequence}: {error}")
-
-
-def _key_of(pool_id: str) -> PoolKey | None:
-    if not POOL_ID.fullmatch(pool_id):
-        return None
-    zone, instance_type, _, tenancy = pool_id.split("/")
-    candidates = (PoolKey(zone, instance_type, platform, tenancy) for platform in PLATFORMS)
-    return next((key for key in candidates if key.id == pool_id), None)

@@ -1,0 +1,129 @@
+"""The `users` of a day of history: who used each pool's slots. See docs/ledger-format.md.
+
+They are kept apart from the day's `rows`, so neither their size nor their damage can cost the day its hours.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from zonal_ri.accounting.history import HOUR, Day
+from zonal_ri.accounting.users import OTHERS, Use, User
+from zonal_ri.errors import LedgerFormatError
+from zonal_ri.ledger import packing
+from zonal_ri.ledger.packing import NUMBER, TEXT, TEXT_OR_NULL, WHOLE
+
+# Anyone who can tag an instance makes up these names. Written every minute, this much costs $0.70 a month.
+MAX_BYTES = 24_000
+_MAX_ROWS = 4_000
+_MAX_UNPACKED_BYTES = 1_000_000
+_USUAL_NAMES = 60  # the characters in an ordinary row's names
+
+_USE = (WHOLE, WHOLE, WHOLE, NUMBER)
+_ROW = (TEXT, *[TEXT_OR_NULL] * 4, *_USE, *_USE)
+_SO_FAR = slice(len(User._fields), len(User._fields) + len(_USE))
+_AT_LAST = slice(_SO_FAR.stop, len(_ROW))
+
+
+class _Row(NamedTuple):
+    pool_id: str
+    user: User
+    so_far: Use
+    at_last: Use
+
+    def vaguer(self) -> "_Row":
+        """The tag goes first, since one such as `Name` differs for every instance of an owner."""
+        return self._replace(user=self.user.owner if self.user.tag else User(OTHERS))
+
+
+def encode(day: Day, room: int) -> bytes | None:
+    """The least rows are merged until all fit. None if there is no room for one row a pool."""
+    rows = [
+        _Row(pool_id, user, use, Use())
+        for pool_id, each in day.totals.items()
+        for user, use in each.users.items()
+    ]
+    for pool_id, reading in day.last.readings.items():
+        rows += [_Row(pool_id, user, Use(), use) for user, use in reading.users.items()]
+    rows = _merged(rows)
+    while True:
+        if len(rows) <= _MAX_ROWS and (packed := _packed(day, rows, min(room, MAX_BYTES))):
+            return packed
+        named = _by_worth([row for row in rows if row.user.kind != OTHERS])
+        if not named:
+            return None
+        kept = min(len(named), _MAX_ROWS) * 7 // 8
+        others = [row for row in rows if row.user.kind == OTHERS]
+        rows = _merged([*others, *named[:kept], *(row.vaguer() for row in named[kept:])])
+
+
+def decode_into(day: Day, stored: object) -> Day:
+    """An older sweep moves a day on, or starts it again, and leaves this attribute as it was."""
+    if stored is None:
+        return day
+    found = packing.unpack(stored)
+    if not isinstance(found, dict) or not isinstance(found.get("pools"), dict):
+        raise LedgerFormatError("its users cannot be unpacked")
+    if found.get("first_at") != day.first_at:
+        return day
+    is_current = found.get("last_at") == day.last.read_at
+    totals, readings = dict(day.totals), dict(day.last.readings)
+    for pool_id, rows in found["pools"].items():
+        if not isinstance(rows, list) or not all(packing.fits(row, _ROW) for row in rows):
+            raise LedgerFormatError("one of its users holds a value of the wrong kind")
+        so_far = _column(rows, _SO_FAR)
+        if pool_id not in totals:
+            continue
+        if sum(use.total for use in so_far.values()) > totals[pool_id].used:
+            raise LedgerFormatError("its users have more time than was used")
+        totals[pool_id] = totals[pool_id]._replace(users=so_far)
+        if is_current:
+            readings[pool_id] = readings[pool_id]._replace(users=_column(rows, _AT_LAST))
+    return day._replace(totals=totals, last=day.last._replace(readings=readings))
+
+
+def _column(rows: Iterable[list[Any]], positions: slice) -> dict[User, Use]:
+    uses = {User(*row[: _SO_FAR.start]): Use(*row[positions]) for row in rows}
+    return {user: use for user, use in uses.items() if use.total}
+
+
+def _by_worth(rows: list[_Row]) -> list[_Row]:
+    """The most time for each character first, so that long names cannot crowd out ordinary ones.
+
+    An owner's row with no tag stands for all of that owner's time, and so outlasts its other rows.
+    """
+    time = Counter[tuple[str, User]]()
+    for row in rows:
+        for user in {row.user, row.user.owner}:
+            time[row.pool_id, user] += row.so_far.total + row.at_last.total * HOUR
+
+    def worth(row: _Row) -> tuple[float, bool]:
+        length = sum(len(part or "") for part in row.user)
+        return time[row.pool_id, row.user] / max(length, _USUAL_NAMES), row.user.tag is None
+
+    return sorted(rows, key=worth, reverse=True)
+
+
+def _merged(rows: Iterable[_Row]) -> list[_Row]:
+    merged: dict[tuple[str, User], _Row] = {}
+    for row in rows:
+        if same := merged.get((row.pool_id, row.user)):
+            row = row._replace(so_far=row.so_far.plus(same.so_far), at_last=row.at_last.plus(same.at_last))
+        merged[row.pool_id, row.user] = row
+    return list(merged.values())
+
+
+def _packed(day: Day, rows: Iterable[_Row], most_bytes: int) -> bytes | None:
+    pools = defaultdict(list)
+    for row in sorted(rows, key=lambda row: (row.pool_id, row.user.order)):
+        pools[row.pool_id].append((*row.user, *_rounded(row.so_far), *_rounded(row.at_last)))
+    document = {"first_at": day.first_at, "last_at": day.last.read_at, "pools": pools}
+    if len(packing.as_json(document)) > _MAX_UNPACKED_BYTES:
+        return None
+    packed = packing.pack(document)
+    return packed if len(packed) <= most_bytes else None
+
+
+def _rounded(use: Use) -> Use:
+    """A float's last digits do not compress."""
+    return use._replace(cost_elsewhere=round(use.cost_elsewhere, 8) or 0)
