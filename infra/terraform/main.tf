@@ -14,6 +14,9 @@ locals {
   code     = "${var.package}/lambda.zip"
   template = "${var.package}/template.json"
   s3       = "s3.${data.aws_region.current.id}.${data.aws_partition.current.dns_suffix}"
+
+  # It is always passed, or an update could keep the stack's earlier value.
+  packaged_owner_tag = jsondecode(file(local.template)).Parameters.OwnerTag.Default
 }
 
 data "aws_partition" "current" {}
@@ -52,5 +55,6 @@ resource "aws_cloudformation_stack" "this" {
   parameters = {
     CodeBucket = aws_s3_object.code.bucket
     CodeKey    = aws_s3_object.code.key
+    OwnerTag   = var.owner_tag != null ? var.owner_tag : local.packaged_owner_tag
   }
 }

@@ -30,3 +30,14 @@ variable "tags" {
   type        = map(string)
   default     = {}
 }
+
+variable "owner_tag" {
+  description = "The key of an instance tag by which to split the use of the slots, such as team. Default: the package's."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.owner_tag == null ? true : length(var.owner_tag) <= 128
+    error_message = "A tag's key has at most 128 characters."
+  }
+}

@@ -40,6 +40,7 @@ def own_stack(tmp_path_factory):
         tags={"team": "ml"},
         alarm_topic=aws_sns.Topic(stack, "OnCall"),
         dashboard=False,
+        owner_tag="cost centre",
     ).grant_claim(role("Launcher")).assert_success()
     return assertions.Template.from_stack(stack).to_json()  # raises on a dependency cycle
 
@@ -51,6 +52,14 @@ def by_construct(own_stack, kind, name):
         [each.get(name) for id, each in found.items() if id.startswith(owner)]
         for owner in ("Plain", "Strict")
     ]
+
+
+def test_only_a_sweep_whose_construct_names_a_tag_is_told_of_one(own_stack):
+    plain, strict = by_construct(own_stack, "Lambda::Function", "Environment")
+    tags = [
+        {each["Variables"].get("ZONAL_RI_OWNER_TAG") for each in functions} for functions in (plain, strict)
+    ]
+    assert tags == [{None}, {None, "cost centre"}]
 
 
 def test_it_can_be_in_a_stack_twice_and_adds_no_output(own_stack):
@@ -172,17 +181,20 @@ def test_a_package_with_many_tags_fits_inline_or_says_how_to_deploy_it(
 
 
 def test_the_package_is_the_same_stack_with_no_bootstrap(cli, tmp_path, built):
-    written = cli.json("package", tmp_path / "out", "-c", "architecture=x86_64")
+    written = cli.json("package", tmp_path / "out", "-c", "architecture=x86_64", "-c", "owner_tag=team")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["lambda.zip", "template.json"]
 
     text = (tmp_path / "out/template.json").read_text()
     assert len(text) < 51_200  # the most that CloudFormation takes without a bucket
     template = json.loads(text)
-    assert (list(template["Parameters"]), "Rules" in template) == (["CodeBucket", "CodeKey"], False)
+    assert list(template["Parameters"]) == ["CodeBucket", "CodeKey", "OwnerTag"]
+    assert "Rules" not in template
     assert template["Resources"].keys() == synthesize(built).keys()
     sweep = template["Resources"]["Sweep"]["Properties"]
     assert sweep["Code"] == {"S3Bucket": {"Ref": "CodeBucket"}, "S3Key": {"Ref": "CodeKey"}}
     assert sweep["Architectures"] == ["x86_64"]
+    assert sweep["Environment"]["Variables"]["ZONAL_RI_OWNER_TAG"] == {"Ref": "OwnerTag"}
+    assert template["Parameters"]["OwnerTag"]["Default"] == "team"
 
     first = (tmp_path / "out/lambda.zip").read_bytes()
     os.utime(built / "handler.py", (0, 1_000_000_000))

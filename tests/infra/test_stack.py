@@ -150,9 +150,11 @@ def test_schedulers_can_claim_but_not_touch_the_evidence(resources, world):
         world.ledger.release(world.ledger.claim(POOL, "job"))
         world.ledger.mark_unavailable("g5.xlarge", "us-east-1a", "spot")
         world.ledger.unavailable()
+        world.ledger.publish_costs_elsewhere("prod", {})
     policy = statements(resources, "Scheduler")
     assert [allowed(policy, *call) for call in calls] == [True] * len(calls)
-    assert not allowed(policy, "dynamodb:UpdateItem", {"Key": {"pk": {"S": "evidence"}}})
+    for partition in ("evidence", "history"):
+        assert not allowed(policy, "dynamodb:UpdateItem", {"Key": {"pk": {"S": partition}}})
     assert all(action.startswith("dynamodb:") for statement in policy for action in actions(statement))
 
 

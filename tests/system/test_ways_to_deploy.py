@@ -145,15 +145,16 @@ def test_the_terraform_module_passes_the_package_to_the_stack(tmp_path):
     (module / "main.tf").write_text(re.sub(r"aws_s3_object\.(\w+)\.", r"terraform_data.\1.input.", text))
     run("tofu", "init", cwd=module)
 
-    def applied(code):
-        (module / "lambda.zip").write_bytes(code)
-        (module / "template.json").write_bytes(code)
-        run("tofu", "apply", "-auto-approve", "-var=package=.", "-var=bucket=code", cwd=module)
+    def applied(word, *variables):
+        (module / "lambda.zip").write_text(word)
+        (module / "template.json").write_text(json.dumps({"Parameters": {"OwnerTag": {"Default": word}}}))
+        run("tofu", "apply", "-auto-approve", "-var=package=.", "-var=bucket=code", *variables, cwd=module)
         return json.loads(run("tofu", "output", "-json", "stack", cwd=module))
 
-    first, second = applied(b"one"), applied(b"two")
+    first, second = applied("one"), applied("two", "-var=owner_tag=team")
     assert first["parameters"]["CodeBucket"] == "code"
     assert first["template_url"].startswith("https://s3.us-east-1.amazonaws.com/code/zonal-ri/ZonalRi/")
     assert first["template_url"] != second["template_url"]
-    assert first["parameters"].keys() == {"CodeBucket", "CodeKey"}
+    assert first["parameters"].keys() == {"CodeBucket", "CodeKey", "OwnerTag"}
+    assert (first["parameters"]["OwnerTag"], second["parameters"]["OwnerTag"]) == ("one", "team")
     assert first["parameters"]["CodeKey"] != second["parameters"]["CodeKey"]

@@ -19,6 +19,7 @@ from zonal_ri.karpenter.commitments import NOT_CONSIDERED, KnownCommitments
 from zonal_ri.karpenter.heartbeat import beat
 from zonal_ri.karpenter.moves.settings import Mode, MoveSettings
 from zonal_ri.karpenter.notes import summarized
+from zonal_ri.karpenter.survey import Survey
 from zonal_ri.karpenter.sync import Change, Report, Syncer
 from zonal_ri.kube.lease import NAMESPACE, SYNC, Lease
 from zonal_ri.kube.state import ClusterState
@@ -27,12 +28,14 @@ from zonal_ri.service.health import Health
 from zonal_ri.service.log import StateLog, log
 from zonal_ri.service.metrics import gauge
 from zonal_ri.service.moves import MoveThread
+from zonal_ri.service.publisher import Publisher
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube
 
 _PASS_SECONDS = 2
 _FRESH_SECONDS = 15
+_OLDEST_SURVEY = timedelta(minutes=2)  # a survey's time is rounded down to the minute
 _REMEDY = "The chart and infra/kubernetes grant it"
 _NO_MOVES = MoveSettings(mode=Mode.OFF)
 
@@ -92,11 +95,16 @@ class Controller:
             leading=self._may_move,
             clock=clock,
         )
+        self._publisher = None
+        if claiming and not options.dry_run:
+            self._publisher = Publisher(claiming, options.cluster, self._state, self._current_survey, clock)
 
     def run(self, stop: Event) -> None:
         self._stop = stop
         self._state.watch(stop)
         self._moves.start(stop)
+        if self._publisher:
+            self._publisher.start(stop)
         # A dry run writes nothing, so it must not take the lead from a replica that does.
         with nullcontext() if self._options.dry_run else self._lease.contending(stop):
             while not stop.is_set():
@@ -164,6 +172,11 @@ class Controller:
 
     def _may_move(self) -> bool:
         return self._leading and not self._stop.is_set()
+
+    def _current_survey(self) -> Survey | None:
+        survey = self.syncer.survey
+        is_current = survey is not None and self._clock() - survey.facts.now < _OLDEST_SURVEY
+        return survey if is_current and self._may_move() else None
 
     def _read_ledger(self) -> Snapshot:
         snapshot = self._ledger()

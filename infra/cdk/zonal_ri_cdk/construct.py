@@ -72,6 +72,7 @@ class ZonalRi(Construct):
         lag_seconds: int = _DEFAULTS.lag_seconds,
         sweep_memory_mb: int = _DEFAULTS.sweep_memory_mb,
         pool_metrics: bool = _DEFAULTS.pool_metrics,
+        owner_tag: str | None = _DEFAULTS.owner_tag,
         code: lambda_.Code | None = None,
     ) -> None:
         super().__init__(scope, id)
@@ -81,6 +82,7 @@ class ZonalRi(Construct):
             "lag_seconds": lag_seconds,
             "sweep_memory_mb": sweep_memory_mb,
             "pool_metrics": pool_metrics,
+            "owner_tag": owner_tag,
         }
         tuning = validated(Tuning, given, "ZonalRi")
         self._key = encryption_key
@@ -102,6 +104,8 @@ class ZonalRi(Construct):
         )
         self.instance_change = self._instance_change(shared)
         self.sweep = self._sweep(shared)
+        if tuning.owner_tag:
+            self.sweep.add_environment("ZONAL_RI_OWNER_TAG", tuning.owner_tag)
         self.queue, self.dead_letter_queue = self._queue_events(self.instance_change, tuning)
         self._trigger(self.sweep)
         self.dashboard = Monitoring(
@@ -133,7 +137,7 @@ class ZonalRi(Construct):
         return _grant(grantee, self._to_plan())
 
     def grant_claim(self, grantee: iam.IGrantable) -> iam.Grant:
-        """For a scheduler: it reads the ledger, and claims, releases and marks."""
+        """For a scheduler: it reads the ledger, claims, releases and marks, and says what its work saves."""
         return _grant(grantee, self._to_claim())
 
     def _instance_change(self, shared: Shared) -> lambda_.Function:
@@ -256,7 +260,8 @@ class ZonalRi(Construct):
         return [*self._to_read(), iam.PolicyStatement(actions=_PLANNING_ACTIONS, resources=["*"])]
 
     def _to_claim(self) -> list[iam.PolicyStatement]:
-        return [*self._to_read(), self._allow("dynamodb:UpdateItem", items.PUBLIC, items.MARKS)]
+        written = (items.PUBLIC, items.MARKS, items.ELSEWHERE)
+        return [*self._to_read(), self._allow("dynamodb:UpdateItem", *written)]
 
     def _policy(
         self, name: str, description: str, statements: list[iam.PolicyStatement]

@@ -30,6 +30,7 @@ class Tuning(BaseModel, frozen=True):
     lag_seconds: int = Field(120, ge=30, le=900)
     sweep_memory_mb: int = Field(512, ge=256, le=10_240)
     pool_metrics: bool = False
+    owner_tag: _TagKey | None = None
 
 
 class Options(Tuning, frozen=True):

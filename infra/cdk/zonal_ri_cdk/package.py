@@ -54,6 +54,14 @@ def template(options: Options) -> Mapping[str, object]:
         key = CfnParameter(
             stack, "CodeKey", description="Of lambda.zip. Change it when the zip changes", min_length=1
         )
+        owner_tag = CfnParameter(
+            stack,
+            "OwnerTag",
+            description="The key of a tag by which to split the use of the slots, such as team",
+            default=options.owner_tag or "",
+            max_length=128,
+        )
+        options = options.model_copy(update={"owner_tag": owner_tag.value_as_string})
         fill(stack, options, lambda_.Code.from_cfn_parameters(bucket_name_param=bucket, object_key_param=key))
         synthesized: Mapping[str, object] = app.synth().get_stack_by_name(stack.stack_name).template
         return synthesized
