@@ -4,6 +4,7 @@ import gc
 import io
 import json
 import logging
+import random
 import re
 import shutil
 import tempfile
@@ -19,11 +20,15 @@ from aws_lambda_powertools import Logger
 from benchmarks import fleet
 from harness.market import MissingError
 from harness.memory_aws.direct import Deployment, is_about_slot_hours
+from zonal_ri.accounting.platforms import LINUX
+from zonal_ri.accounting.pools import PoolKey
+from zonal_ri.accounting.users import Work
 from zonal_ri.handlers import sweep
-from zonal_ri.handlers.runtime import NAMESPACE
+from zonal_ri.handlers.runtime import NAMESPACE, Runtime
 from zonal_ri.inventory.ec2 import Ec2
 from zonal_ri.sandbox.pipeline import SCHEDULED
 from zonal_ri.sandbox.server import Sandbox
+from zonal_ri.settings import read_settings
 
 MINUTES, MONTH = 120, 730 * 60
 EVENTS_A_MINUTE = 10_000 / (24 * 60)
@@ -105,6 +110,61 @@ def run():
         yield [name, f"{amount:,.0f}", f"{amount * price:.2f}"]
     yield ["Total", "", f"{sum(amount * price for amount, price in lines.values()):.2f}"]
     yield ["  of which the history", "", f"{deployment.history_cost * scale:.2f}"]
+    for name, tags_of in {"5 owners in each pool": _five_owners, "the longest tags": _longest_tags}.items():
+        yield [f"The history instead, with {name}", "", f"{_history_cost(tags_of):.2f}"]
+
+
+def _five_owners(rng, pool):
+    """A node group, an Auto Scaling group and three clusters' NodePools, among 12 teams and 20 originals."""
+    owner = rng.randrange(5)
+    own = random.Random(f"{pool} {owner}")
+    name = f"{own.choice(['train', 'serve', 'batch', 'render'])}-{own.randrange(5)}"
+    if owner < 3:
+        nodepool = f"zonal-ri-{name}-{own.randbytes(8).hex()}"
+        tags = {"karpenter.sh/nodepool": nodepool, "eks:eks-cluster-name": f"cluster-{owner}"}
+    else:
+        tags = {"eks:nodegroup-name" if owner == 3 else "aws:autoscaling:groupName": name}
+    return tags | {"team": f"team-{own.randrange(12)}"}
+
+
+def _longest_tags(rng, pool):
+    """Each instance has its own, which do not compress."""
+    return {"eks:nodegroup-name": rng.randbytes(128).hex(), "team": rng.randbytes(128).hex()}
+
+
+def _history_cost(tags_of):
+    """A month in which each minute costs what one does late in a day, when the day's item is largest.
+
+    Each cluster publishes every minute, as it does while its nodes keep changing.
+    """
+    deployment, rng = _Metered(), random.Random(0)
+    # Sweeps that are hours apart fill the day's rows as 1,440 would.
+    given = {"ZONAL_RI_TABLE": "simulated", "ZONAL_RI_OWNER_TAG": "team", "ZONAL_RI_MAX_AGE_SECONDS": "86400"}
+    runtime = Runtime.of(read_settings(given), deployment.client, deployment.clock, quiet=True)
+    fleet.build(deployment.ec2, 0, in_each_pool=0)
+    running = []
+    for _ in range(6):
+        for instance_id in running:
+            deployment.ec2.terminate(instance_id)
+        deployment.clock.advance(rng.uniform(3, 4) * 3600)
+        launches = [(pool, tags_of(rng, pool)) for pool in fleet.POOLS for _ in range(rng.randint(15, 25))]
+        running = [deployment.ec2.launch(*pool, tags=tags) for pool, tags in launches]
+        deployment.history_cost = 0
+        _publish(deployment.ledger, rng, launches)
+        sweep.handle(SCHEDULED, runtime)
+    return deployment.history_cost * MONTH
+
+
+def _publish(ledger, rng, launches):
+    clusters = {}
+    for (instance_type, zone), tags in launches:
+        if nodepool := tags.get("karpenter.sh/nodepool"):
+            work = clusters.setdefault(tags["eks:eks-cluster-name"], {})
+            key = (PoolKey(zone, instance_type, LINUX, "default").id, nodepool)
+            original, nodes, cost = work.get(key, (nodepool.removeprefix("zonal-ri-")[:-17], 0, 0))
+            work[key] = Work(original, nodes + 1, round(cost + rng.uniform(0.1, 5), 4))
+    for cluster, work in clusters.items():
+        ledger.publish_costs_elsewhere(cluster, work)
 
 
 def _cpu_a_record():

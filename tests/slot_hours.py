@@ -4,9 +4,15 @@ from datetime import timedelta
 
 from harness.memory_aws.direct import BEGINNING, Deployment, is_about_slot_hours
 from tests.damage import Account
+from zonal_ri import aws
 from zonal_ri.accounting.history import by_date_and_pool, counted_until
 from zonal_ri.accounting.times import to_millis
+from zonal_ri.catalog import download
+from zonal_ri.handlers.runtime import Runtime
+from zonal_ri.inputs.documents.exports import Exports
+from zonal_ri.ledger import clock
 from zonal_ri.ledger.history import read_days
+from zonal_ri.sandbox.catalog import Stock
 from zonal_ri.sandbox.ec2_api import refusal
 
 FIRST_DAY = ("history", "2026-07-01")
@@ -31,6 +37,20 @@ class Books(Account):
     def __init__(self):
         super().__init__(backend=_Interruptible())
         self.next_call = self.backend.next_call
+
+    def name_the_tag(self, key):
+        settings = self.runtime.reconciler.settings.model_copy(update={"owner_tag": key})
+        self.runtime = Runtime.of(settings, self.backend.client, self.clock, quiet=True)
+
+    def for_commands(self, monkeypatch):
+        """They read this in-memory ledger, at its time, and the sandbox's list prices."""
+        prices = Exports()
+        prices.add("", {"PriceList": Stock().price_list()})
+        monkeypatch.setenv("ZONAL_RI_TABLE", self.table)
+        monkeypatch.setattr(aws, "client", lambda *_, **__: self.dynamodb)
+        monkeypatch.setattr(download, "complete", lambda *_, **__: prices)
+        monkeypatch.setattr(clock, "system_time", self.clock)
+        return self
 
     def go_to(self, **since_beginning):
         self.clock.advance((BEGINNING + timedelta(**since_beginning) - self.clock()).total_seconds())

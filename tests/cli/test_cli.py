@@ -79,7 +79,7 @@ def test_the_sandbox_serves_on_loopback_and_stops_on_sigterm():
             url = process.stdout.readline().strip().removeprefix("export AWS_ENDPOINT_URL=")
             assert url.startswith("http://127.0.0.1:")
             items = boto3.client("dynamodb", endpoint_url=url).scan(TableName=TABLE)["Items"]
-            assert {item["pk"]["S"] for item in items} == {"ledger", "evidence", "history"}
+            assert {item["pk"]["S"] for item in items} == {"ledger", "evidence", "history", "elsewhere"}
         finally:
             process.terminate()
     assert process.returncode == 0

@@ -6,19 +6,12 @@ import pytest
 from harness.world import G5, POOL, A, B
 from tests.damage import OTHER, packed
 from tests.slot_hours import FIRST_DAY, Books, refused
-from zonal_ri import aws
-from zonal_ri.ledger import clock
 from zonal_ri.sandbox.server import TABLE
 
 
 @pytest.fixture
 def books(monkeypatch):
-    """The command reads this in-memory ledger, at its time."""
-    books = Books()
-    monkeypatch.setenv("ZONAL_RI_TABLE", books.table)
-    monkeypatch.setattr(aws, "client", lambda *_, **__: books.dynamodb)
-    monkeypatch.setattr(clock, "system_time", books.clock)
-    return books
+    return Books().for_commands(monkeypatch)
 
 
 @pytest.fixture
@@ -61,6 +54,13 @@ def test_the_chart(three_days, cli):
         "",
         "A mark is a day:  · none idle   ▁ to █ share idle   ? 10% or more unknown",
         "Unknown time is time that no sweep could count. It is not in the idle cost.",
+        "",
+        "What the used slots saved: $1.01",
+        "  $1.01 is the list price of 1.00 slot-hours whose owners chose the instance",
+        "  type themselves.",
+        "",
+        "Owner                                Used     Elsewhere    List price Unpriced h",
+        "NodePool gpu                         1.00             -         $1.01          -",
     ]
 
 
@@ -76,6 +76,45 @@ def test_since_starts_at_that_days_midnight(three_days, cli):
     early = cli("history", "--since", "2026-06-01", "-o", "json")
     assert early.json["days"] == everything
     assert "begins on 2026-07-01" in early.err
+
+
+@pytest.mark.parametrize("last", ["2026-07-01", "2026-07-02", "2026-07-03", "2026-07-31"])
+def test_until_includes_its_day_and_changes_none(three_days, cli, last):
+    wanted = [day for day in cli.json("history")["days"] if day["date"] <= last]
+    found = cli.json("history", "--until", last)
+    assert found["days"] == wanted
+    assert found["used_hours"] == sum(day["used_hours"] for day in wanted) == found["owners"][0]["used_hours"]
+
+
+def test_until_alone_gives_that_month_with_no_word_of_later_trouble(three_days, cli):
+    three_days.go_to(days=40)
+    three_days.sweep()
+    three_days.edit(("history", "2026-08-10"), rows=b"junk")
+    three_days.go_to(days=41)
+    result = cli("history", "--until", "2026-07-31", "-o", "json")
+    assert (result.json["since"], result.json["until"]) == ("2026-07-01T23:30:00Z", "2026-08-01T00:00:00Z")
+    assert result.err == ""
+
+
+def test_a_time_before_the_history_began_is_not_a_time_with_no_cost(three_days, cli):
+    result = cli("history", "--until", "2026-06-30", "-o", "json")
+    assert (result.json["days"], result.json["idle_cost"], result.json["saving"]) == ([], None, None)
+    assert "it begins on 2026-07-01" in result.err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--until", "July"], "--until July: not a date"),
+        (["--since", "2026-07-01", "--until", "2026-06-30"], "before --since"),
+        (["--until", "0001-01-01"], "13 months"),
+        (["--by", "owner"], "-o csv"),
+        ([{"Reservations": []}], "no price list"),
+    ],
+)
+def test_bad_options_are_refused(books, cli, arguments, cause):
+    books.sweep()
+    cli("history", *arguments).refused(cause)
 
 
 def test_a_month_that_began_in_an_outage_is_unknown_from_its_start(three_days, cli):
@@ -116,6 +155,7 @@ def test_an_unknown_cost_is_null_and_says_why(books, cli):
 
 def test_stored_text_stays_text(books, cli):
     books.with_two_pools()
+    books.sweep(after=60)
     books.edit(FIRST_DAY, rows=packed({POOL: [1, 0, 9, 0, 0, '=A1,"\x1b[2J\n', 0, 1, 0, 0.5, None]}))
     (row,) = csv.DictReader(io.StringIO(cli("history", "-o", "csv").out))
     assert row["why_no_cost"] == "'=A1,\"\\x1b[2J\\n"

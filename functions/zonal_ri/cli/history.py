@@ -1,153 +1,176 @@
-import csv
-import sys
-from collections import defaultdict
+from collections.abc import Collection, Iterator
 from datetime import UTC, date, datetime, time
 from enum import StrEnum
-from functools import reduce
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from zonal_ri import aws
 from zonal_ri.accounting.history import (
     DAY,
-    HOUR,
     KEPT_DAYS,
-    Totals,
     by_date_and_pool,
     counted_until,
     date_of,
     midnight_before,
 )
+from zonal_ri.accounting.pools import key_of
+from zonal_ri.accounting.slot_savings import Savings, wanting_list_prices
 from zonal_ri.accounting.times import from_millis, to_millis
-from zonal_ri.cli.history_chart import print_pools
+from zonal_ri.catalog.pool_prices import pool_prices
+from zonal_ri.cli.history_chart import print_statement
+from zonal_ri.cli.history_fields import Split, document, print_csv
+from zonal_ri.cli.history_page import page
+from zonal_ri.cli.history_statement import Statement
 from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import Region, TableName
 from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
+from zonal_ri.inputs.documents.exports import Exports, load
 from zonal_ri.ledger import clock
 from zonal_ri.ledger.history import Recorded, read_days
 from zonal_ri.ledger.table import Table
-from zonal_ri.text import printable
-
-_COLUMNS = ("date", "pool_id", "used_hours", "idle_hours", "unknown_hours", "idle_cost", "why_no_cost")
 
 
 class HistoryFormat(StrEnum):
     TABLE = "table"
     JSON = "json"
     CSV = "csv"
+    HTML = "html"
 
 
 def history(
     since: Annotated[
-        str | None, typer.Option(metavar="DATE", help="The first UTC day. Default: the 1st of this month.")
+        str | None,
+        typer.Option(metavar="DATE", help="The first UTC day. Default: the 1st of the last day's month."),
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="DATE", help="The last UTC day, which is included. Default: today.")
+    ] = None,
+    by: Annotated[Split | None, typer.Option(help="What a row of -o csv is. Default: a pool's day.")] = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option("--file", "-f", metavar="PATH", help="A price list, to use in place of AWS's."),
     ] = None,
     table: TableName = None,
     region: Region = None,
     output: Annotated[
-        HistoryFormat, typer.Option("--output", "-o", help="Charts to read, or JSON or CSV for programs.")
+        HistoryFormat,
+        typer.Option("--output", "-o", help="Charts to read, a page to mail or print, or JSON or CSV."),
     ] = HistoryFormat.TABLE,
 ) -> None:
-    """Show each pool's used, idle and unknown slot-hours by day, and what the idle ones cost."""
-    asked = None if since is None else _parse_date(since)
+    """Show who used the slots, what they saved, and what the idle ones cost."""
+    first_day, last_day = _parse_date("--since", since), _parse_date("--until", until)
+    if first_day and last_day and last_day < first_day:
+        raise InputError(f"--until {last_day}: that is before --since {first_day}")
+    if by and output is not HistoryFormat.CSV:
+        raise InputError(f"--by {by} is for -o csv: the other formats hold every split")
+    price_list = _load_prices(files or [])
     snapshot = open_inputs(table=table, region=region).snapshot()  # raises if no sweep has run
     now = to_millis(clock.system_time() + snapshot.clock_correction)
-    start = _start(asked, now)
-    recorded = read_days(Table(str(table), aws.client("dynamodb", aws.PATIENT, region=region)), start, now)
-    until = max(start, counted_until(recorded.days, now))
-    totals = by_date_and_pool(recorded.days, start, until)
-    warn(f"{damage.id}: {damage.reason}" for damage in recorded.damage)
-    if recorded.days and not snapshot.complete:
-        warn(["no sweep has counted every pool lately, so some recent time is unknown"])
-    if not totals:
-        (say if output is HistoryFormat.TABLE else note)(_why_empty(recorded, start))
-    elif date_of(recorded.days[0].first_at) > date_of(start):
-        note(f"The history begins on {date_of(recorded.days[0].first_at)}. Earlier days are in no figure.")
+    asked, before = _span(first_day, last_day, now)
+    start = max(asked, _oldest(now))
+
+    ledger = Table(str(table), aws.client("dynamodb", aws.PATIENT, region=region))
+    recorded = read_days(ledger, start, now, before)
+    end = max(start, min(before, counted_until(recorded.days, now)))
+    totals = by_date_and_pool(recorded.days, start, end)
+    warnings = [f"{damage.id}: {damage.reason}" for damage in recorded.damage]
+    if recorded.days and not snapshot.complete and end == now:
+        warnings.append("no sweep has counted every pool lately, so some recent time is unknown")
+    prices: dict[str, float] = {}
+    if output is not HistoryFormat.CSV or by not in (None, Split.DAY):
+        prices = _list_prices(wanting_list_prices(totals), price_list, now, warnings)
+    warn(warnings)
+
+    notes = list(_notes(recorded, asked, start)) if totals else [_why_empty(recorded, start, before)]
+    for line in notes:
+        (say if output is HistoryFormat.TABLE and not totals else note)(line)
+    began = recorded.days[0].first_at if recorded.days else before
+    statement = Statement(
+        totals=totals,
+        savings=Savings.of(totals, prices),
+        since=from_millis(max(start, began)) if began < before else None,
+        until=from_millis(end),
+        account=snapshot.account,
+        caveats=[*notes, *warnings],
+    )
+    if by is Split.TAG and statement.total.used and not statement.savings.by_tag:
+        note("No tag was recorded in this time. The stack's option owner_tag names one.")
 
     if output is HistoryFormat.JSON:
-        print_json(_document(totals, recorded, start, until))
+        print_json(document(statement, recorded.damage))
     elif output is HistoryFormat.CSV:
-        _print_csv(_rows(totals))
+        print_csv(statement, by or Split.DAY)
+    elif output is HistoryFormat.HTML:
+        print(page(statement))
     elif totals:
-        pools: defaultdict[str, dict[date, Totals]] = defaultdict(dict)
-        for (day, pool_id), each in totals.items():
-            pools[pool_id][day] = each
-        print_pools(pools, from_millis(max(start, recorded.days[0].first_at)), from_millis(until))
+        print_statement(statement)
 
 
-def _parse_date(text: str) -> date:
+def _parse_date(flag: str, text: str | None) -> date | None:
     try:
-        return date.fromisoformat(text.strip())
+        return None if text is None else date.fromisoformat(text.strip())
     except ValueError:
-        raise InputError(f"--since {text}: not a date as YYYY-MM-DD, such as 2026-07-01") from None
+        raise InputError(f"{flag} {text}: not a date as YYYY-MM-DD, such as 2026-07-01") from None
 
 
-def _start(asked: date | None, now: int) -> int:
+def _span(first_day: date | None, last_day: date | None, now: int) -> tuple[int, int]:
+    """Two midnights. A month that is not over may be asked for whole."""
     today = date_of(now)
-    if asked and asked > today:
-        raise InputError(f"--since {asked}: that is in the future; in UTC, today is {today}")
-    start = to_millis(datetime.combine(asked or today.replace(day=1), time(), UTC))
-    # DynamoDB may be deleting older days, in any order.
-    oldest = midnight_before(now) - KEPT_DAYS * DAY
-    if start < oldest:
-        note(f"The history is kept for 13 months, so no day before {date_of(oldest)} is shown.")
-    return max(start, oldest)
+    if first_day and first_day > today:
+        raise InputError(f"--since {first_day}: that is in the future; in UTC, today is {today}")
+    if last_day and last_day < date_of(_oldest(now)):
+        raise InputError(
+            f"--until {last_day}: the history is kept for 13 months, from {date_of(_oldest(now))}"
+        )
+    last_day = min(last_day or today, today)
+    return _midnight(first_day or last_day.replace(day=1)), _midnight(last_day) + DAY
 
 
-def _why_empty(recorded: Recorded, start: int) -> str:
+def _midnight(day: date) -> int:
+    return to_millis(datetime.combine(day, time(), UTC))
+
+
+def _oldest(now: int) -> int:
+    """DynamoDB may be deleting older days, in any order."""
+    return midnight_before(now) - KEPT_DAYS * DAY
+
+
+def _load_prices(files: list[str]) -> Exports:
+    found = load(files)
+    if files and not found.has("PriceList"):
+        raise InputError("the files hold no price list: give the output of aws pricing get-products")
+    return found
+
+
+def _list_prices(
+    pool_ids: Collection[str], files: Exports, now: int, warnings: list[str]
+) -> dict[str, float]:
+    prices, faults = pool_prices({key for key in map(key_of, pool_ids) if key}, files, from_millis(now), note)
+    warnings += faults
+    if (missing := sorted(set(pool_ids) - prices.keys())) and not faults:
+        more = f" and {len(missing) - 1:,} more" if len(missing) > 1 else ""
+        warnings.append(f"the price list has no price for {missing[0]}{more}")
+    return prices
+
+
+def _notes(recorded: Recorded, asked: int, start: int) -> Iterator[str]:
+    if asked < start:
+        yield f"The history is kept for 13 months, so no day before {date_of(start)} is shown."
+    if (began := date_of(recorded.days[0].first_at)) > date_of(start):
+        yield f"The history begins on {began}. Earlier days are in no figure."
+
+
+def _why_empty(recorded: Recorded, start: int, before: int) -> str:
     if not recorded.days and recorded.damage:
         return "No history can be shown. The warnings say what was left out."
     if not recorded.days:
         return "No history yet: it begins with the first sweep after the stack is updated."
-    if any(reading.slots for reading in recorded.days[-1].last.readings.values()):
+    if recorded.days[0].first_at >= before:
+        return f"No history until {date_of(before - DAY)}: it begins on {date_of(recorded.days[0].first_at)}."
+    last = [day for day in recorded.days if day.first_at < before][-1].last
+    if any(reading.slots for reading in last.readings.values()):
         return "No slot-hours yet: they run from one sweep to the next. Try again in a minute."
     return f"No slot-hours since {date_of(start)}: the sweeps found no Zonal RI that counts."
-
-
-def _document(
-    totals: dict[tuple[date, str], Totals], recorded: Recorded, start: int, until: int
-) -> dict[str, Any]:
-    total = reduce(Totals.plus, totals.values(), Totals())
-    if not recorded.days:
-        total = Totals(why_no_cost="the ledger has no history that can be read")
-    return {
-        "days": _rows(totals),
-        **_figures(total),
-        "priced_idle_cost": round(total.priced_idle_cost, 6),
-        "since": from_millis(max(start, recorded.days[0].first_at)) if recorded.days else None,
-        "until": from_millis(until),
-        "damage": recorded.damage,
-    }
-
-
-def _rows(totals: dict[tuple[date, str], Totals]) -> list[dict[str, Any]]:
-    return [
-        {"date": day.isoformat(), "pool_id": pool_id, **_figures(each)}
-        for (day, pool_id), each in totals.items()
-    ]
-
-
-def _figures(totals: Totals) -> dict[str, Any]:
-    return {
-        "used_hours": round(totals.used / HOUR, 6),
-        "idle_hours": round(totals.idle / HOUR, 6),
-        "unknown_hours": round(totals.unknown / HOUR, 6),
-        "idle_cost": None if totals.idle_cost is None else round(totals.idle_cost, 6),
-        "why_no_cost": totals.why_no_cost,
-    }
-
-
-def _print_csv(rows: list[dict[str, Any]]) -> None:
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(_COLUMNS)
-    writer.writerows([_cell(row[column]) for column in _COLUMNS] for row in rows)
-
-
-def _cell(value: str | float | None) -> str | float | None:
-    """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
-    text = printable(value)
-    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -1,15 +1,23 @@
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
+from typing import Annotated
+
+import typer
 
 from zonal_ri.accounting.census import Census
 from zonal_ri.accounting.holdings import Holding, Totals
 from zonal_ri.accounting.offerings import Offering
+from zonal_ri.accounting.slot_savings import Tag
+from zonal_ri.accounting.users import users_of
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import At, Files, Format, Output, Region
 from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, say_wrapped, warn
 from zonal_ri.cli.tables import print_table
+from zonal_ri.cli.users import Users, print_users, tag_in_words, users_fields
+from zonal_ri.errors import InputError
 from zonal_ri.inputs.counts import Counts
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 
@@ -17,26 +25,46 @@ from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 _print_table = partial(print_table, in_a_pipe_too=True)
 _say_wrapped = partial(say_wrapped, in_a_pipe_too=True)
 
+_LONGEST_TAG_KEY = 128
+
+# By account and pool id.
+Filling = Mapping[tuple[str | None, str], Users]
+
 
 @with_commitments
 def report(
     files: Files = None,
+    owner_tag: Annotated[
+        str | None,
+        typer.Option(
+            metavar="KEY", envvar="ZONAL_RI_OWNER_TAG", help="Also split the use by this tag, such as team."
+        ),
+    ] = None,
     commitments: CommitmentOptions = NO_OPTIONS,
     at: At = None,
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Count idle slots, from files or live EC2."""
+    """Count idle slots, and say who fills the others, from files or live EC2."""
+    if owner_tag is not None and not 0 < len(owner_tag.strip()) <= _LONGEST_TAG_KEY:
+        raise InputError(f"--owner-tag: a tag's key has 1 to {_LONGEST_TAG_KEY} characters, such as team")
     counts = open_inputs(files, at=at, region=region, commitments=commitments).counts()
     skipped = []
     for _, census in counts.censuses:
         skipped += [{"id": each.ri.id, "reason": each.reason} for each in census.verdicts if each.reason]
         warn(f"{instance.id}: {instance.problem}" for instance in census.instances if instance.problem)
     warn(f"{each.name} was not read: {each.reason}" for each in counts.unread)
+    filling = {
+        (account, key.id): users_of(key.id, census.holders.get(key, ()), owner_tag, {})
+        for account, census in counts.censuses
+        for key in census.pools
+    }
+    if owner_tag:
+        warn(_doubts_about(owner_tag, counts))
     if output is Format.JSON:
         print_json(
             {
-                "pools": list(map(_fields, counts.holdings)),
+                "pools": [_fields(holding, filling) for holding in counts.holdings],
                 "skipped": skipped,
                 "totals": counts.totals,
                 "unread": counts.unread,
@@ -47,7 +75,7 @@ def report(
         _print_accounts(counts)
         say()
         _print_totals(counts.totals)
-        _print_usage(counts.holdings)
+        _print_users(filling, owner_tag)
     else:
         _say_wrapped(_why_no_pools([census for _, census in counts.censuses]))
     if skipped:
@@ -55,11 +83,26 @@ def report(
         _print_table(["Skipped RI", "Why"], [(ri["id"], ri["reason"]) for ri in skipped])
 
 
-def _fields(holding: Holding) -> Mapping[str, object]:
+def _doubts_about(tag: str, counts: Counts) -> Iterator[str]:
+    holders = [
+        instance
+        for _, census in counts.censuses
+        for key in census.pools
+        for instance in census.holders.get(key, ())
+    ]
+    keys = {key for instance in holders for key in instance.tags}
+    if holders and tag not in keys:
+        meant = tag.partition("=")[0].strip().lower()
+        near = min((key for key in keys if key.lower() == meant), default=None)
+        yield f"no instance in a slot has the tag {tag}" + (f": did you mean {near}?" if near else "")
+
+
+def _fields(holding: Holding, filling: Filling) -> Mapping[str, object]:
     return asdict(holding.pool) | {
         "account": holding.account,
         "lent": holding.lent,
         "why_unknown": holding.why_unknown,
+        "owners": users_fields(filling[holding.account, holding.pool.pool_id]),
     }
 
 
@@ -110,15 +153,23 @@ def _print_totals(totals: Totals) -> None:
         )
 
 
-def _print_usage(holdings: Sequence[Holding]) -> None:
-    """Which clusters and NodePools fill each pool."""
-    rows = []
-    for holding in holdings:
-        for usage in holding.pool.usage:
-            rows.append((holding.pool.pool_id, usage.cluster, usage.nodepool, usage.instances))
-    if rows:
+def _print_users(filling: Filling, tag: str | None) -> None:
+    if not any(filling.values()):
+        return
+    several = len({account for account, _ in filling}) > 1
+    pools = {
+        f"{pool_id} of {account}" if several else pool_id: users
+        for (account, pool_id), users in filling.items()
+    }
+    say()
+    print_users(pools, in_a_pipe_too=True)
+    if tag:
+        instances = Counter[str]()
+        for users in filling.values():
+            for user, use in users.items():
+                instances[tag_in_words(Tag(tag, user.value))] += use.total
         say()
-        _print_table(["Pool", "Cluster", "NodePool", ">Instances"], rows)
+        _print_table(["Tag", ">Instances"], sorted(instances.items(), key=lambda row: (-row[1], row[0])))
 
 
 def _why_no_pools(censuses: Sequence[Census]) -> str:

@@ -5,6 +5,8 @@ from zonal_ri.sandbox.organization import Member, OrganizationModel
 
 SAMPLE_STATES = ("pending", "running", "stopping", "stopped", "shutting-down", "terminated")
 SIBLING = "210987654321"
+CLUSTER = "demo"
+OWNER_TAG = "team"
 _EXAMPLE_NODES = ("i-0aaaaaaaaaaaaaaaa", "i-0bbbbbbbbbbbbbbbb")  # those of examples/cluster.yaml
 
 
@@ -14,14 +16,30 @@ def populate(organization: OrganizationModel) -> None:
     _populate_sibling(organization.add(SIBLING, "research"))
 
 
+def in_auto_scaling_group(name: str, *, team: str) -> dict[str, str]:
+    return {"aws:autoscaling:groupName": name, OWNER_TAG: team}
+
+
+def in_node_group(name: str, *, team: str) -> dict[str, str]:
+    """EKS makes an Auto Scaling group for each node group."""
+    return in_auto_scaling_group(f"eks-{name}-5ec8a1f2", team=team) | {
+        "eks:nodegroup-name": name,
+        "eks:cluster-name": CLUSTER,
+        f"kubernetes.io/cluster/{CLUSTER}": "owned",
+    }
+
+
 def _populate_home(ec2: Ec2Model) -> None:
     ec2.buy("g5.xlarge", "us-east-1a", 4, hourly=0.634)
     ec2.buy("p5.48xlarge", "us-east-1b", 1, hourly=34.0)
     ec2.buy("m6a.xlarge", None, 10, hourly=0.114)
     for number, state in enumerate(SAMPLE_STATES, start=1):
-        ec2.launch("g5.xlarge", "us-east-1a", state=state, InstanceId=f"i-0{str(number) * 16}")
+        tags = in_auto_scaling_group("inference", team="search") if state == "running" else {}
+        ec2.launch("g5.xlarge", "us-east-1a", tags=tags, state=state, InstanceId=f"i-0{str(number) * 16}")
     ec2.launch("g5.xlarge", "us-east-1a", InstanceLifecycle="spot")
-    ec2.launch("p5.48xlarge", "us-east-1c")
+    # These two are paid for beside idle slots: one is in the wrong zone, and the other is a size too large.
+    ec2.launch("p5.48xlarge", "us-east-1c", tags=in_auto_scaling_group("training", team="research"))
+    ec2.launch("g5.2xlarge", "us-east-1a", tags=in_node_group("transcoding", team="media"))
     for zone in ("us-east-1a", "us-east-1b", "us-east-1c"):
         ec2.launch("m6a.2xlarge", zone)
     for instance_id in _EXAMPLE_NODES:
