@@ -104,7 +104,7 @@ def _tiles(statement: Statement) -> Markup:
 def _tile(name: str, value: str, note: str) -> Markup:
     """A figure's "at least" goes with its name, to leave the figure one line."""
     qualifier, _, number = value.rpartition(" ")
-    return element("div", f"{name} {qualifier}", element("b", number), element("small", note))
+    return element("div", f"{name} {qualifier}".strip(), element("b", number), element("small", note))
 
 
 def _caveats(statement: Statement) -> Markup | None:
@@ -193,15 +193,17 @@ def _split(title: str, rows: Sequence[tuple[Content, Saving]]) -> Markup:
     rest = None
     if len(rows) > _MOST_ROWS + 1:
         others = sum_of(each for _, each in rows[_MOST_ROWS:])
-        rest = [f"{len(rows) - _MOST_ROWS:,} more", None, hours(others.time), _saved(others)]
+        rest = [f"{len(rows) - _MOST_ROWS:,} more", None, _used(others), *_saved(others), saved(others)]
         rows = rows[:_MOST_ROWS]
 
     def cells(name: Content, saving: Saving) -> list[Content]:
         parts = [("elsewhere", saving.elsewhere), ("list", saving.list_price)]
         bar = share("The saving, beside the largest", parts, largest) if saving.priced else None
-        return [name, bar, hours(saving.time), _saved(saving)]
+        return [name, bar, _used(saving), *_saved(saving), saved(saving)]
 
-    table = _table([title, _PICTURE, "Slot-hours", "Saved"], (cells(*row) for row in rows), rest)
+    table = _table(
+        [title, _PICTURE, "Used h", "Elsewhere", "List price", "Saved"], (cells(*row) for row in rows), rest
+    )
     return element("div", table, class_="split")
 
 
@@ -216,7 +218,16 @@ def _pools(statement: Statement) -> Markup:
         for pool_id, each in statement.pools.items()
     )
     total = ["Total", None, *_figures(statement.total, statement.savings.total)]
-    titles = ["Pool", _PICTURE, "Used h", "Idle h", "Unknown h", "Idle cost", "Saved"]
+    titles = [
+        "Pool",
+        _PICTURE,
+        "Used h",
+        "Idle h",
+        "Unknown h",
+        "Idle cost",
+        "Saved, elsewhere",
+        "Saved, list price",
+    ]
     return _table(titles, rows, total if len(statement.pools) > 1 else None)
 
 
@@ -233,13 +244,26 @@ def _strip(statement: Statement, periods: Sequence[Sequence[date]], pool_id: str
 
 
 def _figures(totals: Totals, saving: Saving) -> list[Content]:
-    times = map(hours, (totals.used, totals.idle, totals.unknown))
-    return [*times, dollars(totals.idle_cost), _saved(saving)]
+    return [
+        _used(saving),
+        hours(totals.idle),
+        hours(totals.unknown),
+        dollars(totals.idle_cost),
+        *_saved(saving),
+    ]
 
 
-def _saved(saving: Saving) -> Content:
-    notes = bases(saving).split(", ") if saving.time else []
-    return saved(saving), [element("small", note) for note in notes]
+def _used(saving: Saving) -> Content:
+    unpriced = element("small", f"{hours(saving.unpriced_time)} unpriced") if saving.unpriced_time else None
+    return hours(saving.time), unpriced
+
+
+def _saved(saving: Saving) -> list[Content]:
+    """On each basis. A dash says that no time was priced on it."""
+    return [
+        dollars(saving.elsewhere) if saving.elsewhere_time else "-",
+        dollars(saving.list_price) if saving.list_price_time else "-",
+    ]
 
 
 def _table(

@@ -13,8 +13,8 @@ from zonal_ri.errors import LedgerFormatError
 from zonal_ri.ledger import packing
 from zonal_ri.ledger.packing import NUMBER, TEXT, TEXT_OR_NULL, WHOLE
 
-# Anyone who can tag an instance makes up these names. Written every minute, this much costs $0.70 a month.
-MAX_BYTES = 24_000
+# Anyone who can tag an instance makes up these names. Written every minute, this much costs $0.60 a month.
+MAX_BYTES = 20_000
 _MAX_ROWS = 4_000
 _MAX_UNPACKED_BYTES = 1_000_000
 _USUAL_NAMES = 60  # the characters in an ordinary row's names
