@@ -133,6 +133,11 @@ def _cached_or_downloaded(
     return rows, []
 
 
+def pricing_region(region: str) -> str | None:
+    """Where the Price List API is asked for this Region's prices. None if it is not asked."""
+    return None if _why_not_read("PriceList", region) else _PRICING_REGIONS.get(region[:2], "us-east-1")
+
+
 def _why_not_read(price_listing: str, region: str) -> str | None:
     if not in_dollars(region):
         return currency_warning(region)
@@ -201,7 +206,7 @@ class _Source:
 
     @cached_property
     def _pricing(self) -> Any:
-        return aws.client("pricing", aws.PATIENT, region=_PRICING_REGIONS.get(self.region[:2], "us-east-1"))
+        return aws.client("pricing", aws.PATIENT, region=pricing_region(self.region))
 
 
 def _without_ri_terms(row: dict[str, Any]) -> dict[str, Any]:

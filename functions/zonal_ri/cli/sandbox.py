@@ -71,6 +71,7 @@ def sandbox(
             _load_samples(aws, clock, with_a_past=reconcile)
         pipeline = Pipeline(aws) if reconcile else None
         if pipeline:
+            pipeline.show_as_a_stack()
             pipeline.sweep()
         if not host.startswith(("127.", "localhost")):
             note(f"warning: anyone who can reach {host} can use the sandbox: it checks no credentials")

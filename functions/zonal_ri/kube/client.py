@@ -17,6 +17,7 @@ from kubernetes.client.rest import RESTClientObject
 
 from zonal_ri.errors import InputError, KubernetesError
 from zonal_ri.inputs.documents.exports import Exports
+from zonal_ri.kube.rights import Right
 from zonal_ri.kube.schema import Manifest
 from zonal_ri.kube.volumes import STORAGE_KINDS
 
@@ -24,7 +25,9 @@ from zonal_ri.kube.volumes import STORAGE_KINDS
 _RESOURCES = {
     "CSINode": ("storage.k8s.io/v1", "csinodes"),
     "CapacityBuffer": ("autoscaling.x-k8s.io/v1beta1", "capacitybuffers"),
+    "ConfigMap": ("v1", "configmaps"),
     "DaemonSet": ("apps/v1", "daemonsets"),
+    "Deployment": ("apps/v1", "deployments"),
     "EC2NodeClass": ("karpenter.k8s.aws/v1", "ec2nodeclasses"),
     "Event": ("v1", "events"),
     "Lease": ("coordination.k8s.io/v1", "leases"),
@@ -38,6 +41,8 @@ _RESOURCES = {
     "Pod": ("v1", "pods"),
     "PodDisruptionBudget": ("policy/v1", "poddisruptionbudgets"),
     "PodTemplate": ("v1", "podtemplates"),
+    "ServiceAccount": ("v1", "serviceaccounts"),
+    "SubjectAccessReview": ("authorization.k8s.io/v1", "subjectaccessreviews"),
 }
 # A cluster has one kind of node class or the other, and overlays and buffers are optional features.
 _OPTIONAL_KINDS = {"CapacityBuffer", "EC2NodeClass", "NodeClass", "NodeOverlay"}
@@ -113,6 +118,23 @@ class Kube:
                 return False
             raise
         return any(served["name"] == resource for served in found["resources"])
+
+    def version(self) -> str:
+        return str(self._call("get the server's version", "GET", "/version")["gitVersion"])
+
+    def allows(self, namespace: str, service_account: str, right: Right) -> bool:
+        """Whether that account has the right. The server stores nothing of a review."""
+        spec = {
+            "user": f"system:serviceaccount:{namespace}:{service_account}",
+            "groups": [
+                "system:serviceaccounts",
+                f"system:serviceaccounts:{namespace}",
+                "system:authenticated",
+            ],
+            "resourceAttributes": attributes_of(right),
+        }
+        review = self._call("review access", "POST", _url("SubjectAccessReview"), {"spec": spec})
+        return bool(review["status"]["allowed"])
 
     def get(self, kind: str, name: str, namespace: str | None = None) -> Manifest | None:
         try:
@@ -247,6 +269,19 @@ class Kube:
 def describe(manifest: Manifest) -> str:
     metadata = manifest["metadata"]
     return f"{manifest['kind']} {metadata.get('name') or metadata['generateName']}"
+
+
+def attributes_of(right: Right) -> dict[str, str]:
+    """In RBAC's own terms."""
+    api_version, resource = _RESOURCES[right.kind]
+    return {
+        "verb": right.verb,
+        "group": api_version.rpartition("/")[0],
+        "resource": resource,
+        "subresource": right.subresource,
+        "name": right.name,
+        "namespace": right.namespace,
+    }
 
 
 def _accept_any_clusters_ca(pool_settings: dict[str, Any]) -> None:

@@ -29,7 +29,7 @@ MOVES = "zonal-ri-moves"  # held while nodes are being moved, by `sync` or by `c
 
 _RENEW_SECONDS = 2
 _ACT_SECONDS = 10
-_DURATION_SECONDS = 15
+DURATION_SECONDS = 15
 _RELEASE_SECONDS = 0.5
 # The second is what the loser gets when two create the Lease at once.
 _LOST_THE_RACE = (HTTPStatus.CONFLICT, HTTPStatus.UNPROCESSABLE_ENTITY)
@@ -57,7 +57,13 @@ class Lease:
     @property
     def is_free(self) -> bool:
         """As last seen."""
-        return self.holder is None or self._stopwatch() - self._seen_since >= _DURATION_SECONDS
+        return self.holder is None or self._stopwatch() - self._seen_since >= DURATION_SECONDS
+
+    @property
+    def renewed_at(self) -> datetime | None:
+        """As last seen, and by the holder's clock."""
+        time = self._seen and self._seen["spec"].get("renewTime")
+        return datetime.fromisoformat(time) if time else None
 
     @contextmanager
     def contending(self, stop: Event | None = None) -> Iterator[None]:
@@ -147,7 +153,7 @@ class Lease:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         spec = lease["spec"] | {
             "holderIdentity": holder,
-            "leaseDurationSeconds": _DURATION_SECONDS,
+            "leaseDurationSeconds": DURATION_SECONDS,
             "renewTime": now,
         }
         if holder and holder != self.holder:

@@ -20,6 +20,7 @@ class Pipeline:
         settings = read_settings({"ZONAL_RI_TABLE": TABLE})
         self.runtime = Runtime.of(settings, sandbox.client, sandbox.ec2.clock, quiet=True)
         self._ec2 = sandbox.ec2
+        self._operations = sandbox.operations
         self.undelivered: list[Record] = []
         sandbox.ec2.on_event = self.undelivered.append
         self._sqs, self._events = sandbox.client("sqs"), sandbox.client("events")
@@ -31,6 +32,21 @@ class Pipeline:
         )
         # Deployed, this rule invokes the sweep directly; moto cannot, so a queue stands in.
         self._ri_calls = self._route("ri-call", patterns.RI_CALL)
+
+    def show_as_a_stack(self) -> None:
+        """So that `doctor` finds the rules and queues. moto runs no schedule, so the caller still sweeps."""
+        self._events.put_rule(Name="every-minute", ScheduleExpression="rate(1 minute)")
+        self._events.put_targets(Rule="every-minute", Targets=[{"Id": "sweep", "Arn": self._arn("ri-call")}])
+        parts = {
+            "Ledger": TABLE,
+            "Events": self.queue,
+            "DeadLetters": self.dead_letters,
+            "EveryMinute": "every-minute",
+            "InstanceChanges": "instance-change",
+            "RiCalls": "ri-call",
+        }
+        for path, physical_id in parts.items():
+            self._operations.add_to_stack(path, physical_id)
 
     def deliver(self) -> None:
         while self.undelivered:

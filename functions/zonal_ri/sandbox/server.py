@@ -19,7 +19,7 @@ from werkzeug.serving import make_server
 
 from zonal_ri.accounting.times import Clock
 from zonal_ri.errors import InputError
-from zonal_ri.sandbox import ec2_wire, network, organization_wire
+from zonal_ri.sandbox import ec2_wire, network, operations, organization_wire
 from zonal_ri.sandbox.ec2 import ACCOUNT, REGION
 from zonal_ri.sandbox.organization import OrganizationModel
 
@@ -88,6 +88,7 @@ class Sandbox:
         self.ec2 = self.organization.home.ec2
         self.ec2.region = region
         self.api = self.organization.home.api
+        self.operations = operations.Operations()
         for service in _MOTO_SERVICES:
             get_backend(service).reset()
         self.client("dynamodb").create_table(
@@ -118,6 +119,8 @@ class Sandbox:
             return response(environ, start_response)
         if service == "pricing":
             return ec2_wire.answer_pricing(self.api, Request(environ))(environ, start_response)
+        if operations.serves(service, environ["PATH_INFO"]):
+            return operations.answer(self.operations, service, Request(environ))(environ, start_response)
         if service == "eks" and (cluster := re.fullmatch(r"/clusters/([\w-]+)", environ["PATH_INFO"])):
             return Response(json.dumps(network.eks_cluster(cluster[1])))(environ, start_response)
         if service not in _MOTO_SERVICES:
