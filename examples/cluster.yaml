@@ -1,4 +1,4 @@
-# Against `zonal-ri sandbox`: zonal-ri consolidate -f examples/cluster.yaml
+# Against `zonal-ri sandbox`: zonal-ri savings --organization -f examples/cluster.yaml
 kind: List
 items:
   - kind: NodePool
@@ -32,3 +32,26 @@ items:
   - kind: Pod
     metadata: {name: cache-2, ownerReferences: *owners}
     spec: {nodeName: second, containers: *containers}
+  - kind: NodePool
+    metadata: {name: gpu}
+    spec:
+      template:
+        spec:
+          taints: &gpus-only [{key: nvidia.com/gpu, effect: NoSchedule}]
+          requirements:
+            - {key: node.kubernetes.io/instance-type, operator: In, values: [g4dn.xlarge, g5.xlarge]}
+  - kind: Node
+    metadata:
+      name: third
+      labels: {<<: *labels, karpenter.sh/nodepool: gpu, node.kubernetes.io/instance-type: g4dn.xlarge}
+    spec: {providerID: "aws:///us-east-1a/i-0cccccccccccccccc", taints: *gpus-only}
+    status:
+      allocatable: {cpu: 3920m, memory: 14Gi, pods: "29", nvidia.com/gpu: "1"}
+  - kind: Pod
+    metadata: {name: train-1, ownerReferences: [{kind: Job, name: train}]}
+    spec:
+      nodeName: third
+      restartPolicy: Never
+      tolerations: [{key: nvidia.com/gpu, operator: Exists}]
+      containers:
+        - resources: {requests: {cpu: "2", memory: 8Gi, nvidia.com/gpu: "1"}}

@@ -195,3 +195,18 @@ def test_a_stale_ledger_is_named_and_ec2_is_counted_instead(cli, world):
 )
 def test_bad_options_are_refused(cli, flags, cause):
     cli("savings", *files_of(untouched()), *flags).refused(cause)
+
+
+@pytest.mark.parametrize("tags", ["kept", "stripped"])
+def test_a_plan_that_a_relaunch_frees_does_not_pay_again_for_a_node_that_has_moved(cli, tags):
+    cluster = untouched(*paid_node("serve"), slots=2)
+    launch(cluster, 1, G5, B, **{ASG: "render"})
+    documents, *at = files_of(cluster)
+    for instance in documents[0]["Reservations"][0]["Instances"] if tags == "stripped" else ():
+        instance["Tags"] = []
+    rates = exported.rates(exported.rate("0.60", G5), exported.rate("0.40", "g4dn.xlarge"))
+    documents += [exported.caller(exported.ANN), exported.plans(exported.plan("0.50")), rates]
+    paid = cli.json("bill", documents, *at, "--compute-plans-elsewhere=0")["on_demand_hourly_cost"]
+    found = cli.json("savings", documents, *at, "--compute-plans-elsewhere=0")
+    assert found["hourly_saving"] == pytest.approx(paid, abs=1e-5)
+    assert paid > 0

@@ -1,5 +1,8 @@
 """Help, completion and typing errors."""
 
+import subprocess
+import sys
+
 import pytest
 from typer.main import get_command
 
@@ -14,6 +17,14 @@ def command_lines(command, *words):
     yield words
     for name, subcommand in getattr(command, "commands", {}).items():
         yield from command_lines(subcommand, *words, name)
+
+
+@pytest.mark.parametrize("words", [["--version"], ["--help"], ["karpenter", "--help"]], ids=" ".join)
+def test_help_and_the_version_import_no_heavy_library(words):
+    command = [sys.executable, "-X", "importtime", "-m", "zonal_ri", *words]
+    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
+    assert "typer" in imported
+    assert {"boto3", "numpy", "rich"}.isdisjoint(imported)
 
 
 @pytest.mark.parametrize("words", list(command_lines(get_command(app))), ids=" ".join)

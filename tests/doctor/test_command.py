@@ -37,12 +37,12 @@ def test_a_healthy_install_passes_with_no_warning_and_is_only_read(stack, cluste
 
 
 def test_a_failure_exits_1_and_reads_at_80_columns_with_a_users_text_as_text(stack, cluster, cli):
-    cluster.add_node(tags=owned_by("gpu", "[red]\x1b[2J"))
+    cluster.add_node(tags=owned_by("gpu", "[red]\x9b2J"))
     result = cli(*DOCTOR)
     assert result.status == 1
-    assert "failed   cluster-name  The tags of 1 instance of its nodes name [red]\\x1b[2J" in result.out
+    assert "failed   cluster-name  The tags of 1 instance of its nodes name [red]\\x9b2J" in result.out
     assert "unknown  count         Not checked: see ledger." in result.out
-    assert "\x1b" not in result.out
+    assert "\x9b" not in result.out
     assert max(map(len, result.out.splitlines())) <= 80
 
 

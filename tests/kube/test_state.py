@@ -14,13 +14,13 @@ from harness.standin.api import Client, Store
 from harness.world import START
 from zonal_ri.consolidation.blockers import find_blockers
 from zonal_ri.errors import KubernetesError
+from zonal_ri.inputs.documents.trimming import fields_of
 from zonal_ri.kube import mirror
 from zonal_ri.kube.client import Page
 from zonal_ri.kube.labels import DO_NOT_DISRUPT, ZONE
 from zonal_ri.kube.objects import MODELS
 from zonal_ri.kube.schema import Model
 from zonal_ri.kube.state import ClusterState
-from zonal_ri.kube.trimming import fields_of
 
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 ODD = {"matchExpressions": [{"key": "a", "operator": "Perhaps"}]}

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
 
@@ -47,6 +47,21 @@ class Situation:
     def _as_karpenter_sees_it(self) -> Cluster:
         return without_marks(self.cluster or Cluster.parse([])).as_karpenter_sees_it()
 
+    @cached_property
+    def _commitments(self) -> Commitments:
+        """Once a preview has removed a node, only its tags say that its instance is gone, and an export may
+        lack them. It would then stay on the bill, and be saved twice.
+        """
+        nodes = self.cluster.nodes.values() if self.cluster else ()
+        nodepools = {node.instance_id: node.nodepool for node in nodes if node.nodepool}
+
+        def tagged(each: Instance) -> Instance:
+            return replace(each, nodepool=nodepools[each.id], cluster=None) if each.id in nodepools else each
+
+        organization = self.commitments.organization
+        accounts = [replace(each, instances=[*map(tagged, each.instances)]) for each in organization.accounts]
+        return replace(self.commitments, organization=replace(organization, accounts=accounts))
+
     def preview(self, settings: MoveSettings) -> Preview:
         """With every NodePool opted in. With no cluster, it is of an empty one."""
         name = self.cluster_name
@@ -56,7 +71,7 @@ class Situation:
             catalog=self.catalog,
             snapshot=self.snapshot,
             now=self.now,
-            known=KnownCommitments.as_far_as_known(self.commitments, self.catalog, name or "", self.now),
+            known=KnownCommitments.as_far_as_known(self._commitments, self.catalog, name or "", self.now),
         )
         opting_in = [original.name for original in self.objects.originals]
         return Preview.of(self._as_karpenter_sees_it, facts, settings, opting_in=opting_in)

@@ -140,6 +140,8 @@ class WhyPaid:
     def _with(self, *, consolidates: bool) -> Preview:
         preview = self._preview
         settings = replace(preview.settings, consolidates=consolidates)
+        if settings == preview.settings:
+            return preview
         return Preview.of(preview.cluster, preview.facts, settings, surveyor=preview.surveyor)
 
     def _a_move(self, preview: Preview, node: Node) -> str | None:

@@ -19,7 +19,6 @@ def bill(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show what is paid On-Demand, and each commitment's use."""
     inputs = open_inputs(files, at=at, region=region, commitments=commitments)
     organization = inputs.organization
     warn(in_words(inputs.not_seen))

@@ -40,7 +40,7 @@ def claim(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Hold free slots for one launch. Exits with 3 if there are too few."""
+    """Exits with 3 if there are too few."""
     ledger = open_inputs(table=table, region=region).ledger
     lease = read_duration("--ttl", ttl)
     _require_pool_id(ledger, pool_id)
@@ -117,7 +117,7 @@ def release(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Give back a claim whose launch failed, unless another caller holds it too. Safe to repeat."""
+    """Safe to repeat."""
     ledger = open_inputs(table=table, region=region).ledger
     _require_pool_id(ledger, pool_id)
     released = Claim(pool_id, claim_id, token, holder=holder)

@@ -62,7 +62,6 @@ def consolidate(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Plan a cheaper fleet, knowing what RIs make free, and with --apply move the live cluster to it."""
     settings = Settings(
         time_limit=read_duration("--time-limit", time_limit).total_seconds(),
         min_saving=min_saving,

@@ -9,7 +9,7 @@ from zonal_ri.sandbox.clock import ManualClock
 
 
 def demo(output: Output = Format.TABLE) -> None:
-    """Watch the whole pipeline work, on embedded stand-ins. Needs no AWS account."""
+    """Needs no AWS account."""
     clock = ManualClock(datetime.now(UTC).replace(microsecond=0))
     with open_sandbox(clock) as aws:
         from zonal_ri.sandbox.bill_story import bill_steps

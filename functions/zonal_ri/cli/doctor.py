@@ -48,7 +48,7 @@ def doctor(
     ] = "7s",
     output: Output = Format.TABLE,
 ) -> None:
-    """Check an install from end to end, and say how to fix what is wrong. It only reads."""
+    """It only reads."""
     seconds = read_duration("--timeout", timeout).total_seconds()
     if not 0 < seconds <= _LONGEST_TIMEOUT:
         raise InputError(f"--timeout {timeout}: give more than 0s, and at most 1h")

@@ -32,9 +32,9 @@ from zonal_ri.cli.options import (
 )
 from zonal_ri.cli.output import print_json, say, say_wrapped, warn
 from zonal_ri.cli.situation import read_situation
+from zonal_ri.cli.streams import note
 from zonal_ri.cli.suggestions import nearest_pool
 from zonal_ri.cli.tables import print_table
-from zonal_ri.collector import collector_paused
 from zonal_ri.consolidation.search.deadline import Deadline
 from zonal_ri.errors import InputError, ZonalRiError
 from zonal_ri.inputs.interface import Inputs
@@ -50,6 +50,7 @@ from zonal_ri.pricing.regional import RegionalRi
 from zonal_ri.pricing.statement import Statement
 from zonal_ri.scheduling.batch import Batch
 
+_MANY_PODS = 1000  # fewer are explained before progress could be read
 _KINDS = {
     **dict.fromkeys(("pod", "pods", "po"), "pod"),
     **dict.fromkeys(("node", "nodes", "no"), "node"),
@@ -79,20 +80,17 @@ def explain(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Say why a pool or commitment is idle, or why a pod, node or instance is not on an RI."""
     kind, name = _kind_and_name(subject)
     commitments = replace(commitments, own_by_default=bool(kind))
-    with collector_paused():
-        inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
     claim = None
     if kind in (None, "nodeclaim"):
         claim = next((each for each in inputs.manifests.node_claims if each.name == name), None)
     if claim and claim.launched and not inputs.exports.has("Node"):
         explanation = _of_its_instance(inputs, claim)
     elif claim.launched if claim else kind:
-        with collector_paused():
-            situation = read_situation(inputs, cluster, kubeconfig, context, needs_a_cluster=True)
-            explanation = _in_the_cluster(situation, kind, name, min_fill)
+        situation = read_situation(inputs, cluster, kubeconfig, context, needs_a_cluster=True)
+        explanation = _in_the_cluster(situation, kind, name, min_fill)
     elif claim:
         supply = read_supply(inputs.pools(), inputs.commitments)
         fences = Fences(only_pools, min_fill)
@@ -126,6 +124,8 @@ def _kind_and_name(subject: str) -> tuple[str | None, str]:
 
 
 def _in_the_cluster(situation: Situation, kind: str | None, name: str, min_fill: float) -> Explanation:
+    if situation.cluster and len(situation.cluster.pods) >= _MANY_PODS:
+        note(f"Looking for a move among {len(situation.cluster.nodes):,} nodes")
     settings = MoveSettings(mode=Mode.DRY_RUN, min_fill=min_fill)
     why_paid = WhyPaid(situation, settings, Deadline(time.monotonic, PREVIEW_SECONDS))
     warn(situation.unseen)

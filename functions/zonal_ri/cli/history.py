@@ -60,7 +60,6 @@ def history(
         typer.Option("--output", "-o", help="Charts to read, a page to mail or print, or JSON or CSV."),
     ] = HistoryFormat.TABLE,
 ) -> None:
-    """Show who used the slots, what they saved, and what the idle ones cost."""
     first_day, last_day = _parse_date("--since", since), _parse_date("--until", until)
     if first_day and last_day and last_day < first_day:
         raise InputError(f"--until {last_day}: that is before --since {first_day}")

@@ -30,7 +30,6 @@ def instance_types(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show instance types as Karpenter sees them: labels and allocatable resources."""
     inputs = open_inputs(files, region=region)
     ref = _choose_node_class(inputs.manifests, node_class)
     launches = LaunchModel(inputs.catalog(prices=False), inputs.manifests)

@@ -15,7 +15,6 @@ def mark_unavailable(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Hide an offering from every scheduler for 3 minutes, after EC2 had no capacity."""
     open_inputs(table=table, region=region).ledger.mark_unavailable(instance_type, zone, capacity_type)
     if output is Format.JSON:
         print_json({"instance_type": instance_type, "zone": zone, "capacity_type": capacity_type})

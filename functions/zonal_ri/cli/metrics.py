@@ -44,7 +44,6 @@ def metrics(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Serve Prometheus metrics of the pools, and of offerings and their prices."""
     inputs = open_inputs(files, table=table, at=at, region=region)
     manifests = inputs.manifests
     if once or not inputs.table:

@@ -33,7 +33,6 @@ def offerings(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show the ledger's pools as a scheduler sees them."""
     inputs = open_inputs(files, table=table, at=at, region=region)
     snapshot = inputs.snapshot()
     if any(pool.stale for pool in snapshot.offerings):

@@ -18,7 +18,6 @@ def package(
     ] = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Write a CloudFormation template and its code, which deploy without CDK."""
     context = {}
     for option in options or ():
         name, equals, value = option.partition("=")

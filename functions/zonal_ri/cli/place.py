@@ -50,7 +50,6 @@ def place(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Choose a launch for each NodeClaim: free RI slots first, then Karpenter's choice."""
     if not files:
         raise InputError("no NodeClaims: pass them with -f, as from kubectl get nodeclaims -o json")
     inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)

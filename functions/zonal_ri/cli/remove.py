@@ -36,7 +36,7 @@ def remove(
     cluster: Annotated[str | None, typer.Option(hidden=True)] = None,  # so that sync's flags can be reused
     output: Output = Format.TABLE,
 ) -> None:
-    """Take the generated objects out. A NodePool with NodeClaims stays, capped at 0. Stop sync first."""
+    """A NodePool with NodeClaims stays, capped at 0. Stop sync first."""
     duration = read_duration("--wait", wait)
     kube = open_cluster(kubeconfig, context)
     state = ClusterState(kube)

@@ -44,7 +44,6 @@ def render(
     region: Region = None,
     output: Annotated[ManifestFormat, typer.Option("--output", "-o")] = ManifestFormat.YAML,
 ) -> None:
-    """Print a capped NodePool for each opted-in NodePool and each pool that it can use."""
     inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
     objects = Objects.from_exports(inputs.exports)
     if not (objects.originals or objects.generated):

@@ -45,7 +45,6 @@ def report(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Count idle slots, and say who fills the others, from files or live EC2."""
     if owner_tag is not None and not 0 < len(owner_tag.strip()) <= _LONGEST_TAG_KEY:
         raise InputError(f"--owner-tag: a tag's key has 1 to {_LONGEST_TAG_KEY} characters, such as team")
     counts = open_inputs(files, at=at, region=region, commitments=commitments).counts()

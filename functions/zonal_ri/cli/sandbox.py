@@ -54,7 +54,6 @@ def sandbox(
     ] = False,
     output: Output = Format.TABLE,
 ) -> None:
-    """Serve local stand-ins for AWS, with sample accounts or your own exports."""
     if (account or region) and not files:
         raise InputError("--account and --region choose among files, and no -f was given")
     inputs = open_inputs(files, at=at, region=region, commitments=CommitmentOptions(account=account))

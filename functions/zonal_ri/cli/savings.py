@@ -24,7 +24,6 @@ from zonal_ri.cli.options import (
 from zonal_ri.cli.output import per_hour_and_month, print_json, say, say_wrapped, warn
 from zonal_ri.cli.situation import read_situation
 from zonal_ri.cli.streams import note
-from zonal_ri.collector import collector_paused
 from zonal_ri.consolidation.search.deadline import Deadline
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
@@ -55,19 +54,18 @@ def savings(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Say what zonal-ri would save you, and what each part takes. It needs nothing deployed."""
+    """It needs nothing deployed."""
     seconds = read_duration("--time-limit", time_limit).total_seconds()
     if seconds <= 0:
         raise InputError("--time-limit must be above 0")
     settings = MoveSettings(mode=Mode.DRY_RUN, consolidates=True, min_fill=min_fill)
     commitments = replace(commitments, own_by_default=True)
-    with collector_paused():
-        inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
-        situation = read_situation(inputs, cluster, kubeconfig, context, needs_a_cluster=False)
-        if situation.cluster:
-            note(f"Looking for moves among {len(situation.cluster.nodes):,} nodes, for up to {seconds:g} s")
-        deadline = Deadline(time.monotonic, seconds)
-        found = find_savings(situation, settings, deadline, lambda moves: note(f"Moves so far: {moves}"))
+    inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
+    situation = read_situation(inputs, cluster, kubeconfig, context, needs_a_cluster=False)
+    if situation.cluster:
+        note(f"Looking for moves among {len(situation.cluster.nodes):,} nodes, for up to {seconds:g} s")
+    deadline = Deadline(time.monotonic, seconds)
+    found = find_savings(situation, settings, deadline, lambda moves: note(f"Moves so far: {moves}"))
     warn(found.warnings)
     if output is Format.JSON:
         print_json(found)

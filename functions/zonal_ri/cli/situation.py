@@ -28,7 +28,7 @@ def read_situation(
     cluster: Cluster | None
     if inputs.exports.has("Node"):
         cluster = Cluster.exported(inputs.exports)
-        objects = Objects.from_exports(inputs.exports)
+        objects = Objects.from_exports(inputs.exports, cluster.objects)
     elif any(map(inputs.exports.has, KINDS)):
         if needs_a_cluster:
             raise InputError(

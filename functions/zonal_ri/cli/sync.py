@@ -96,7 +96,6 @@ def sync(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Keep the capped NodePools current in a cluster, and serve the metrics."""
     commitments = replace(commitments, own_by_default=True)
     inputs = open_inputs(files, table=table, at=at, region=region, commitments=commitments)
     if not isinstance(inputs, OfflineInputs):

@@ -20,7 +20,7 @@ def watchdog(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Close the NodePools' caps whenever sync is gone. It evicts nothing, and needs no AWS."""
+    """It evicts nothing, and needs no AWS."""
     patience = read_duration("--after", after).total_seconds()
     if patience < _LEAST_SECONDS:
         raise InputError(
@@ -32,10 +32,3 @@ def watchdog(
     with stop_signal() as stop:
         log(f"using the cluster at {kube.server}")
         Watchdog(kube, patience).run(stop)
-
-
-# `zonal-ri`, with this command alone.
-_karpenter = typer.Typer()
-_karpenter.command()(watchdog)
-app = typer.Typer(pretty_exceptions_enable=False, rich_markup_mode=None)
-app.add_typer(_karpenter, name="karpenter")

@@ -141,9 +141,10 @@ def _compare(state: LedgerState, census: Census, lag: timedelta) -> Iterable[_Co
             owned=live.reserved,
             ris_are_changing=bool(offering.withheld) or are_changing(key, item.observed_at, item.valid_until),
         )
-    known = {each.pool_id for each in (*state.snapshot.offerings, *state.snapshot.damage)}
+    snapshot = state.snapshot
+    known = {each.pool_id for each in snapshot.offerings} | {each.pool_id for each in snapshot.damage}
     for key, pool in census.pools.items():
-        if state.snapshot.complete and key.id not in known:
+        if snapshot.complete and key.id not in known:
             running = len(census.holders.get(key, []))
             yield _Comparison(
                 pool_id=key.id,

@@ -144,7 +144,7 @@ def _variables(kube: "Kube", namespace: str, container: Manifest) -> dict[str, s
             return (kube.get("ConfigMap", reference["name"], namespace) or {}).get("data") or {}
         return {}
 
-    variables = {}
+    variables: dict[str, str] = {}
     for source in container.get("envFrom", ()):
         if reference := source.get("configMapRef"):
             variables |= {source.get("prefix", "") + key: text for key, text in data_of(reference).items()}

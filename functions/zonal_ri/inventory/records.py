@@ -29,7 +29,7 @@ _COST_FIELDS = {"Duration", "FixedPrice", "UsagePrice", "RecurringCharges", "Off
 
 _PLATFORM_FIELDS = ("UsageOperation", "PlatformDetails", "Platform")
 # Even the oldest of EC2's records have these, and a --query seldom keeps them.
-_SIGNS_OF_A_WHOLE_RECORD = {"AmiLaunchIndex", "Hypervisor", "RootDeviceType", "VirtualizationType"}
+SIGNS_OF_A_WHOLE_RECORD = {"AmiLaunchIndex", "Hypervisor", "RootDeviceType", "VirtualizationType"}
 
 # The first that an instance has names its owner. A node group's instances are in an Auto Scaling group too.
 _OWNER_TAGS = {
@@ -177,7 +177,7 @@ def instances(
 
 def _tells_its_platform(raw: Document) -> bool:
     """An old record of a Linux instance names no platform, but is whole otherwise."""
-    return any(map(raw.get, _PLATFORM_FIELDS)) or not _SIGNS_OF_A_WHOLE_RECORD.isdisjoint(raw)
+    return any(map(raw.get, _PLATFORM_FIELDS)) or not SIGNS_OF_A_WHOLE_RECORD.isdisjoint(raw)
 
 
 def reserved_instances(document: Document, *, live: bool = False) -> Iterator[ReservedInstance]:

@@ -7,9 +7,9 @@ from threading import Condition, Event, Lock, Thread
 from typing import TYPE_CHECKING, NamedTuple
 
 from zonal_ri.errors import KubernetesError, ZonalRiError
+from zonal_ri.inputs.documents.trimming import trimmed
 from zonal_ri.kube.objects import Unreadable, parse
 from zonal_ri.kube.schema import Manifest, Object
-from zonal_ri.kube.trimming import trimmed
 
 if TYPE_CHECKING:
     from zonal_ri.kube.client import Kube

@@ -9,7 +9,7 @@ from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.kube.buffers import BufferTemplate
-from zonal_ri.kube.manifests import MANIFEST_MODELS, Manifests
+from zonal_ri.kube.manifests import MANIFEST_MODELS, ByKind, Manifests
 from zonal_ri.kube.node_classes import NodeClassObject
 from zonal_ri.kube.nodepools import NodeClaim, NodeOverlay, NodePool
 from zonal_ri.kube.nodes import Node
@@ -106,20 +106,22 @@ class Objects:
         )
 
     @classmethod
-    def from_exports(cls, exports: Exports) -> Self:
+    def from_exports(cls, exports: Exports, parsed: ByKind | None = None) -> Self:
+        """`parsed` has the same files' nodes and pods, if those have been read already."""
         found: dict[tuple[str, str, str], Object | Unreadable] = {}
 
         def add(document: Document) -> tuple[()]:
-            parsed = parse(document)
-            namespace = or_outline(parsed).metadata.namespace if parsed.kind == "DaemonSet" else ""
-            if found.setdefault((parsed.kind, namespace, parsed.name), parsed) != parsed:
-                raise InputError(f"{parsed.kind} {parsed.name} is given twice, and the two differ")
+            each = parse(document)
+            namespace = or_outline(each).metadata.namespace if each.kind == "DaemonSet" else ""
+            if found.setdefault((each.kind, namespace, each.name), each) != each:
+                raise InputError(f"{each.kind} {each.name} is given twice, and the two differ")
             return ()
 
         for kind in KARPENTER_KINDS:
             exports.parse(kind, add)
-        nodes = tuple(readable(exports, "Node", Node))
-        pods = tuple(pod for pod in readable(exports, "Pod", Pod) if pod.spec.shunned_nodepools)
+        parsed = parsed or {kind: readable(exports, kind, MODELS[kind]) for kind in ("Node", "Pod")}
+        nodes = tuple(parsed["Node"])
+        pods = tuple(pod for pod in parsed["Pod"] if pod.spec.shunned_nodepools)
         return replace(
             cls.of(found.values()), pods=pods, nodes=nodes, shifted_zones=shifted_zones(nodes, exports)
         )

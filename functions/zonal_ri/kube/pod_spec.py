@@ -198,6 +198,11 @@ class PodSpec(Model):
         needed.update(self.overhead)
         return {resource: amount for resource, amount in needed.items() if amount} | {PODS: ONE}
 
+    @cached_property
+    def requests_by_status(self) -> dict[int, tuple[object, dict[str, int]]]:
+        """Replicas share a spec and a status, so `Pod` keeps their requests here, and sums them once."""
+        return {}
+
     def resized(self, requests: Mapping[str, Mapping[str, int]]) -> "PodSpec":
         """A copy in which the containers that are named have these requests instead."""
 
@@ -207,11 +212,9 @@ class PodSpec(Model):
             resources = Resources.model_construct(requests=dict(requests[container.name]), limits={})
             return container.model_copy(update={"resources": resources})
 
-        return self.model_copy(
-            update={
-                "containers": list(map(resize, self.containers)),
-                "init_containers": list(map(resize, self.init_containers)),
-            }
+        return self.but(
+            containers=list(map(resize, self.containers)),
+            init_containers=list(map(resize, self.init_containers)),
         )
 
     @cached_property

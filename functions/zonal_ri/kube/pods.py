@@ -65,6 +65,14 @@ class Pod(Labelled):
     @cached_property
     def requests(self) -> dict[str, int]:
         """The room that it needs on another node. During a resize, it could come back at either size."""
+        known = self.spec.requests_by_status
+        status, requests = known.get(id(self.status), (None, {}))
+        if status is not self.status:
+            requests = self._requests()
+            known[id(self.status)] = (self.status, requests)
+        return requests
+
+    def _requests(self) -> dict[str, int]:
         granted = self.status.by_container
         if not granted and not self.status.granted:
             return self.spec.requests()

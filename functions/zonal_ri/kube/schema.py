@@ -21,6 +21,7 @@ from pydantic.alias_generators import to_camel
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports
 from zonal_ri.inputs.documents.limits import Timestamp
+from zonal_ri.inputs.documents.trimming import Shared
 from zonal_ri.inventory.validation import Document, validated
 from zonal_ri.kube import labels, quantities
 from zonal_ri.kube.requirements import Requirement, Requirements
@@ -31,20 +32,6 @@ Manifest = dict[str, Any]
 _NAMESPACED = frozenset(
     {"CapacityBuffer", "DaemonSet", "PersistentVolumeClaim", "Pod", "PodDisruptionBudget"}
 )
-
-
-class Shared(dict[str, Any]):
-    """A part that many manifests have in common. It is parsed once, and they all get the same model."""
-
-    __slots__ = ("models",)
-
-    def __init__(self, fields: Manifest, models: dict[type, Any]) -> None:
-        super().__init__(fields)
-        self.models = models
-
-    def __reduce__(self) -> tuple[type, tuple[Manifest]]:
-        """A copy is made to be changed, so it is a plain dict."""
-        return dict, (dict(self),)
 
 
 def _without_nulls(raw: Any) -> Any:

@@ -7,7 +7,12 @@ SAMPLE_STATES = ("pending", "running", "stopping", "stopped", "shutting-down", "
 SIBLING = "210987654321"
 CLUSTER = "demo"
 OWNER_TAG = "team"
-_EXAMPLE_NODES = ("i-0aaaaaaaaaaaaaaaa", "i-0bbbbbbbbbbbbbbbb")  # those of examples/cluster.yaml
+# Those of examples/cluster.yaml.
+_EXAMPLE_NODES = {
+    "i-0aaaaaaaaaaaaaaaa": "c5a.xlarge",
+    "i-0bbbbbbbbbbbbbbbb": "c5a.xlarge",
+    "i-0cccccccccccccccc": "g4dn.xlarge",
+}
 
 
 def populate(organization: OrganizationModel) -> None:
@@ -42,8 +47,8 @@ def _populate_home(ec2: Ec2Model) -> None:
     ec2.launch("g5.2xlarge", "us-east-1a", tags=in_node_group("transcoding", team="media"))
     for zone in ("us-east-1a", "us-east-1b", "us-east-1c"):
         ec2.launch("m6a.2xlarge", zone)
-    for instance_id in _EXAMPLE_NODES:
-        ec2.launch("c5a.xlarge", "us-east-1a", InstanceId=instance_id)
+    for instance_id, instance_type in _EXAMPLE_NODES.items():
+        ec2.launch(instance_type, "us-east-1a", InstanceId=instance_id)
 
 
 def _populate_sibling(sibling: Member) -> None:

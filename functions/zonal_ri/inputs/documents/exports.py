@@ -7,6 +7,7 @@ from difflib import get_close_matches
 from typing import Any
 from unicodedata import normalize
 
+from zonal_ri.collector import collector_paused
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents import files, limits
 from zonal_ri.inventory.commitment_records import ACCOUNTS, CALLER, CAPACITY_RESERVATIONS, PLANS, RATES
@@ -88,6 +89,7 @@ class Exports(Listings):
         return self.add(source, items)
 
 
+@collector_paused()
 def load(paths: Iterable[str]) -> Exports:
     """From files, folders or `-`. An unrecognised file is an error, but in a folder only a warning."""
     exports = Exports()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from zonal_ri.errors import InputError
-from zonal_ri.inputs.documents import limits, yaml_documents
+from zonal_ri.inputs.documents import large_exports, limits, yaml_documents
 
 _SUFFIXES = {".json", ".yaml", ".yml"}
 _SPACE = re.compile(r"\s*")
@@ -39,40 +39,50 @@ def _is_wanted(file: Path, root: Path) -> bool:
 def read(path: str) -> list[Any]:
     """Every document in one file."""
     try:
-        text = _text(path)
+        data = _bytes(path)
     except OSError as error:
         raise InputError(str(error.strerror).lower()) from None
-    except UnicodeDecodeError as error:
-        raise InputError(
-            f"not UTF-8, UTF-16 or Windows-1252 text, or cut short (byte {error.start})"
-        ) from None
-    documents = list(_json(text)) if _JSON_START.match(text) else yaml_documents.parse(text)
+    documents = large_exports.parse(data)
+    if documents is None:
+        text = _text(data)
+        del data
+        documents = list(_json(text)) if _JSON_START.match(text) else yaml_documents.parse(text)
     if not documents:
         raise InputError("the file is empty; did the command that wrote it fail?")
     limits.check_depth(documents)
     return documents
 
 
-def _text(path: str) -> str:
+def _bytes(path: str) -> bytes | bytearray:
     if path != "-":
         with Path(path).open("rb") as stream:
-            return _decode(stream, Path(path).stat().st_size)
+            return _within_the_limit(stream, Path(path).stat().st_size)
     if sys.stdin is None:
         raise InputError("it is closed")
-    return _decode(sys.stdin.buffer, 0)
+    return _within_the_limit(sys.stdin.buffer, 0)
 
 
-def _decode(stream: BinaryIO, size: int) -> str:
-    """A pipe has no `size` to check beforehand, so the bytes are also counted as they come."""
+def _within_the_limit(stream: BinaryIO, size: int) -> bytes | bytearray:
+    """A pipe has no `size` to check beforehand, so its bytes are counted as they come."""
     data = bytearray(stream.read(_BLOCK))
-    encoding = json.detect_encoding(data)
-    is_json = bool(_JSON_START.match(data.decode(encoding, errors="ignore")))
+    is_json = bool(_JSON_START.match(data.decode(json.detect_encoding(data), errors="ignore")))
     _check_size(size, is_json)
+    if size:
+        stream.seek(0)
+        return stream.read()
     while block := stream.read(_BLOCK):
         data += block
         _check_size(len(data), is_json)
+    return data
+
+
+def _text(data: bytes | bytearray) -> str:
     codecs.register_error(_WINDOWS_1252, _as_windows_1252)
-    return data.decode(encoding, errors=_WINDOWS_1252)
+    try:
+        return data.decode(json.detect_encoding(data), errors=_WINDOWS_1252)
+    except UnicodeDecodeError as error:
+        cause = f"not UTF-8, UTF-16 or Windows-1252 text, or cut short (byte {error.start})"
+        raise InputError(cause) from None
 
 
 def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:

@@ -1,17 +1,30 @@
-"""What is kept of an object that the API server sends: the fields that we or the plan's checker read.
+"""What is kept of a live object, or of a large export's pod: the fields that we or the plan's checker read.
 
-The rest is most of its size, and all of its heartbeats. To read another field of a live object, name it here.
+The rest is most of its size, and all of its heartbeats. To read another field, name it here.
 """
 
 from collections.abc import Mapping
 from functools import cache, lru_cache
-from typing import Any
+from typing import Any, TypedDict
 
-from pydantic_core import from_json, to_json
-
-from zonal_ri.kube.schema import Manifest, Shared
+import msgspec
 
 Fields = Mapping[str, "Fields | None"]  # None keeps a field whole
+Manifest = dict[str, Any]
+
+
+class Shared(dict[str, Any]):
+    """A part that many manifests have in common. It is parsed once, and they all get the same model."""
+
+    __slots__ = ("models",)
+
+    def __init__(self, fields: Manifest, models: dict[type, Any]) -> None:
+        super().__init__(fields)
+        self.models = models
+
+    def __reduce__(self) -> tuple[type, tuple[Manifest]]:
+        """A copy is made to be changed, so it is a plain dict."""
+        return dict, (dict(self),)
 
 
 def _fields(whole: str = "", **trimmed: Fields) -> Fields:
@@ -73,13 +86,30 @@ def fields_of(kind: str) -> Fields:
     }
 
 
+def type_keeping(fields: Fields | None) -> Any:
+    """For msgspec. It is an object with those fields, or a list of such. The models judge any other value."""
+    if fields is None:
+        return Any
+    kept = {name: type_keeping(inner) for name, inner in fields.items()}
+    member = TypedDict("Kept", kept, total=False) | str | int | float | bool | None  # type: ignore
+    return member | list[member]  # type: ignore[valid-type]
+
+
+@cache
+def type_of(kind: str) -> Any:
+    return type_keeping(fields_of(kind))
+
+
 def trimmed(manifest: Manifest) -> Manifest:
     """It may share parts with other objects, so it must not be changed."""
-    kind = manifest["kind"]
-    document: Manifest = _only(manifest, fields_of(kind))
-    if kind == "Pod":
+    return sharing_parts(msgspec.convert(manifest, type_of(manifest["kind"])))
+
+
+def sharing_parts(document: Manifest) -> Manifest:
+    """`document` has only the fields of its kind, and is changed."""
+    if document["kind"] == "Pod":
         _trim_pod(document)
-    if kind not in _KINDS_BY_THE_THOUSAND:
+    if document["kind"] not in _KINDS_BY_THE_THOUSAND:
         return document
     metadata = document["metadata"]
     metadata |= {name: _shared(metadata[name]) for name in _SHARED_METADATA if name in metadata}
@@ -87,14 +117,6 @@ def trimmed(manifest: Manifest) -> Manifest:
         if document.get(part):
             document[part] = _shared_but_for(own, document[part])
     return document
-
-
-def _only(value: Any, fields: Fields | None) -> Any:
-    if fields is None or not isinstance(value, dict | list):
-        return value
-    if isinstance(value, list):
-        return [_only(member, fields) for member in value]
-    return {name: _only(value[name], inner) for name, inner in fields.items() if name in value}
 
 
 def _trim_pod(pod: Manifest) -> None:
@@ -114,12 +136,12 @@ def _shared_but_for(own: str, part: Manifest) -> Shared:
 
 def _shared(value: Any) -> Any:
     """An equal value that was seen lately, or else a copy whose members are shared in turn."""
-    return _unpacked(to_json(value))
+    return _unpacked(msgspec.json.encode(value))
 
 
 @lru_cache(maxsize=8192)  # replicas are listed side by side, so few need be remembered
 def _unpacked(packed: bytes) -> Any:
-    value = from_json(packed)
+    value = msgspec.json.decode(packed)
     if isinstance(value, dict):
         return Shared({name: _shared(member) for name, member in value.items()}, {})
     return list(map(_shared, value)) if isinstance(value, list) else value
