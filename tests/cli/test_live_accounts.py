@@ -14,8 +14,8 @@ from zonal_ri.sandbox.catalog import Stock
 from zonal_ri.sandbox.ec2 import ACCOUNT
 
 # At list prices, what no RI and no EC2 Instance plan covers: a p5.48xlarge, a g5.2xlarge, two c5a.xlarge,
-# and both slots of the g6.xlarge reservation. The Compute plan's $3 buys $4 of that.
-WHOLE_BILL = pytest.approx(55.04 + 1.212 + 2 * 0.154 + 2 * 0.8048 - 4)
+# a g4dn.xlarge, and both slots of the g6.xlarge reservation. The Compute plan's $3 buys $4 of that.
+WHOLE_BILL = pytest.approx(55.04 + 1.212 + 2 * 0.154 + 0.526 + 2 * 0.8048 - 4)
 
 
 @pytest.fixture
