@@ -24,6 +24,8 @@ BENCHMARKS = (
     "savings",
     "memory",
     "commitments",
+    "audit",
+    "renewals",
 )
 
 

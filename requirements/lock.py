@@ -5,7 +5,7 @@ import sys
 
 PROJECT = {
     "dev": ["pyproject.toml", "--extra=all", "--group=dev"],
-    "app": ["pyproject.toml", "--extra=demo", "--extra=karpenter"],
+    "app": ["pyproject.toml", "--extra=billing", "--extra=demo", "--extra=karpenter"],
     "cdk": ["pyproject.toml", "--extra=cdk", "--group=cdk"],
     "bundle": ["--group=bundle"],
 }

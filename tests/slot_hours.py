@@ -39,7 +39,10 @@ class Books(Account):
         self.next_call = self.backend.next_call
 
     def name_the_tag(self, key):
-        settings = self.runtime.reconciler.settings.model_copy(update={"owner_tag": key})
+        self.with_settings(owner_tag=key)
+
+    def with_settings(self, **changes):
+        settings = self.runtime.reconciler.settings.model_copy(update=changes)
         self.runtime = Runtime.of(settings, self.backend.client, self.clock, quiet=True)
 
     def for_commands(self, monkeypatch):

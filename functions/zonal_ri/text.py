@@ -3,4 +3,5 @@
 
 def printable(value: object) -> str:
     """With control characters spelled out, so that they cannot drive a terminal."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(value))
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -263,8 +263,7 @@ def test_explain_takes_any_commitment_and_says_what_covers_an_instance(cli, fold
 @pytest.mark.parametrize("command", ["report", "bill"])
 def test_tables_fit_80_columns_and_keep_ids_whole(cli, folders, monkeypatch, command):
     monkeypatch.setenv("COLUMNS", "80")
-    monkeypatch.setenv("TTY_COMPATIBLE", "1")
-    monkeypatch.setenv("TERM", "dumb")
+    monkeypatch.setattr("zonal_ri.cli.tables.is_a_terminal", lambda: True)
     ri_id = "0f5f6a1e-3c1d-4a8e-9b2f-7d6c5e4b3a21"
     big = ri(1000, "p5en.48xlarge", A, id=ri_id, ProductDescription="Red Hat Enterprise Linux")
     own = account(ANN, [], big, ri(1, zone=A), ri(1, id=ri_id.upper()))

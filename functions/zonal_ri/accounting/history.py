@@ -28,6 +28,7 @@ class Reading(NamedTuple):
     slot_cost: float | None = None
     why_no_cost: str | None = None
     users: Mapping[User, Use] = {}  # every instance in the pool. Empty if the sweep did not record them
+    running: int | None = None  # its instances, with or without a slot. None if that was not recorded
 
     @property
     def slots(self) -> int:
@@ -92,6 +93,8 @@ class Day(NamedTuple):
     first_slots: Mapping[str, int]
     totals: Mapping[str, Totals]
     last: Survey
+    # By pool id, the seconds that it spent with each number of instances running.
+    seconds_at: Mapping[str, Mapping[int, int]] = {}
 
     @classmethod
     def starting_with(cls, survey: Survey) -> "Day":
@@ -101,11 +104,15 @@ class Day(NamedTuple):
         """`survey` is of the same day. One that is older than the last adds nothing: its time is counted."""
         if survey.read_at < self.last.read_at:
             return self
-        totals = dict(self.totals)
+        totals, seconds_at = dict(self.totals), dict(self.seconds_at)
+        seconds = survey.read_at // 1000 - self.last.read_at // 1000
         for pool_id, reading in _between(self.last, survey.read_at, _slots(survey)).items():
             since_last = reading.held_for(survey.read_at - self.last.read_at)
             totals[pool_id] = totals.get(pool_id, Totals()).plus(since_last)
-        return self._replace(totals=totals, last=survey)
+            if reading.running is not None:
+                so_far = seconds_at.get(pool_id, {})
+                seconds_at[pool_id] = {**so_far, reading.running: so_far.get(reading.running, 0) + seconds}
+        return self._replace(totals=totals, last=survey, seconds_at=seconds_at)
 
 
 def midnight_before(time: int) -> int:

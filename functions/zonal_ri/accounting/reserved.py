@@ -30,6 +30,8 @@ class ReservedInstance:
     end: datetime
     slot_cost: float | None
     term: timedelta | None = None  # its Duration, which a modification's target inherits
+    offering_class: str | None = None  # standard or convertible
+    payment: str | None = None  # such as No Upfront
     # What is wrong with EC2's record. The fields that it concerns hold UNKNOWN, 0 or EPOCH.
     problem: str | None = None
 

@@ -7,7 +7,7 @@ import typer
 from zonal_ri.accounting.claims import Claim
 from zonal_ri.accounting.pools import POOL_ID
 from zonal_ri.accounting.times import iso
-from zonal_ri.cli.inputs import open_inputs
+from zonal_ri.cli.ledger import open_ledger
 from zonal_ri.cli.options import Format, Output, Region, TableName, Ttl, read_duration
 from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.streams import flush_results, note
@@ -41,7 +41,7 @@ def claim(
     output: Output = Format.TABLE,
 ) -> None:
     """Exits with 3 if there are too few."""
-    ledger = open_inputs(table=table, region=region).ledger
+    ledger = open_ledger(table, region)
     lease = read_duration("--ttl", ttl)
     _require_pool_id(ledger, pool_id)
     granted = None
@@ -118,7 +118,7 @@ def release(
     output: Output = Format.TABLE,
 ) -> None:
     """Safe to repeat."""
-    ledger = open_inputs(table=table, region=region).ledger
+    ledger = open_ledger(table, region)
     _require_pool_id(ledger, pool_id)
     released = Claim(pool_id, claim_id, token, holder=holder)
     ledger.release(released)

@@ -21,6 +21,8 @@ COMMANDS = {
     "doctor": "Check an install from end to end, and say how to fix what is wrong.",
     "offerings": "Show the ledger's pools as a scheduler sees them.",
     "history": "Show who used the slots, what they saved, and what the idle ones cost.",
+    "audit": "Read AWS's own bill, and set our figures beside it.",
+    "renewals": "Say which Zonal RIs to renew, to let lapse, and to move.",
     "claim": "Hold free slots for one launch.",
     "release": "Give back a claim whose launch failed, unless another caller holds it too.",
     "mark-unavailable": "Hide an offering from every scheduler for 3 minutes, after EC2 had no capacity.",

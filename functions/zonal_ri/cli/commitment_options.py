@@ -11,6 +11,11 @@ from zonal_ri.inputs.options import CommitmentOptions
 from zonal_ri.inventory.commitment_records import account_id
 from zonal_ri.inventory.listings import naming
 
+NoSharing = Annotated[
+    list[str] | None,
+    typer.Option("--no-sharing", metavar="ACCOUNT", help="An account that shares no discounts. Repeatable."),
+]
+
 
 def with_commitments(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the flags of `_commitment_flags`, which it gets as its `commitments` argument.
@@ -45,12 +50,7 @@ def _commitment_flags(
         str | None,
         typer.Option(metavar="NAME", help="The role to assume in each account. Default: zonal-ri-read."),
     ] = None,
-    no_sharing: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--no-sharing", metavar="ACCOUNT", help="An account that shares no discounts. Repeatable."
-        ),
-    ] = None,
+    no_sharing: NoSharing = None,
     compute_plans_elsewhere: Annotated[
         float | None,
         typer.Option(
@@ -61,14 +61,19 @@ def _commitment_flags(
         str | None, typer.Option(metavar="ID", help="Which account to plan for or show, of several.")
     ] = None,
 ) -> CommitmentOptions:
-    not_sharing = [each for listed in no_sharing or () for each in listed.split(",")]
     return CommitmentOptions(
         organization=organization,
         role=role,
         own=own_commitments,
-        not_sharing=frozenset(_read_account("--no-sharing", each) for each in not_sharing),
+        not_sharing=accounts_not_sharing(no_sharing),
         compute_plans_elsewhere=compute_plans_elsewhere,
         account=None if account is None else _read_account("--account", account),
+    )
+
+
+def accounts_not_sharing(given: list[str] | None) -> frozenset[str]:
+    return frozenset(
+        _read_account("--no-sharing", each) for listed in given or () for each in listed.split(",")
     )
 
 

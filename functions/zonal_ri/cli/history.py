@@ -5,14 +5,9 @@ from typing import Annotated
 
 import typer
 
-from zonal_ri import aws
 from zonal_ri.accounting.history import (
     DAY,
-    KEPT_DAYS,
-    by_date_and_pool,
-    counted_until,
     date_of,
-    midnight_before,
 )
 from zonal_ri.accounting.pools import key_of
 from zonal_ri.accounting.slot_savings import Savings, wanting_list_prices
@@ -22,15 +17,13 @@ from zonal_ri.cli.history_chart import print_statement
 from zonal_ri.cli.history_fields import Split, document, print_csv
 from zonal_ri.cli.history_page import page
 from zonal_ri.cli.history_statement import Statement
-from zonal_ri.cli.inputs import open_inputs
+from zonal_ri.cli.ledger_history import LedgerHistory
 from zonal_ri.cli.options import Region, TableName
 from zonal_ri.cli.output import print_json, say, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports, load
-from zonal_ri.ledger import clock
-from zonal_ri.ledger.history import Recorded, read_days
-from zonal_ri.ledger.table import Table
+from zonal_ri.ledger.history import Recorded
 
 
 class HistoryFormat(StrEnum):
@@ -66,18 +59,10 @@ def history(
     if by and output is not HistoryFormat.CSV:
         raise InputError(f"--by {by} is for -o csv: the other formats hold every split")
     price_list = _load_prices(files or [])
-    snapshot = open_inputs(table=table, region=region).snapshot()  # raises if no sweep has run
-    now = to_millis(clock.system_time() + snapshot.clock_correction)
-    asked, before = _span(first_day, last_day, now)
-    start = max(asked, _oldest(now))
-
-    ledger = Table(str(table), aws.client("dynamodb", aws.PATIENT, region=region))
-    recorded = read_days(ledger, start, now, before)
-    end = max(start, min(before, counted_until(recorded.days, now)))
-    totals = by_date_and_pool(recorded.days, start, end)
-    warnings = [f"{damage.id}: {damage.reason}" for damage in recorded.damage]
-    if recorded.days and not snapshot.complete and end == now:
-        warnings.append("no sweep has counted every pool lately, so some recent time is unknown")
+    ledger = LedgerHistory.open(table, region)
+    snapshot, now = ledger.snapshot, ledger.now
+    asked, before = _span(first_day, last_day, ledger)
+    recorded, start, end, totals, warnings = ledger.between(asked, before)
     prices: dict[str, float] = {}
     if output is not HistoryFormat.CSV or by not in (None, Split.DAY):
         prices = _list_prices(wanting_list_prices(totals), price_list, now, warnings)
@@ -115,14 +100,14 @@ def _parse_date(flag: str, text: str | None) -> date | None:
         raise InputError(f"{flag} {text}: not a date as YYYY-MM-DD, such as 2026-07-01") from None
 
 
-def _span(first_day: date | None, last_day: date | None, now: int) -> tuple[int, int]:
+def _span(first_day: date | None, last_day: date | None, ledger: LedgerHistory) -> tuple[int, int]:
     """Two midnights. A month that is not over may be asked for whole."""
-    today = date_of(now)
+    today = date_of(ledger.now)
     if first_day and first_day > today:
         raise InputError(f"--since {first_day}: that is in the future; in UTC, today is {today}")
-    if last_day and last_day < date_of(_oldest(now)):
+    if last_day and last_day < date_of(ledger.oldest):
         raise InputError(
-            f"--until {last_day}: the history is kept for 13 months, from {date_of(_oldest(now))}"
+            f"--until {last_day}: the history is kept for 13 months, from {date_of(ledger.oldest)}"
         )
     last_day = min(last_day or today, today)
     return _midnight(first_day or last_day.replace(day=1)), _midnight(last_day) + DAY
@@ -130,11 +115,6 @@ def _span(first_day: date | None, last_day: date | None, now: int) -> tuple[int,
 
 def _midnight(day: date) -> int:
     return to_millis(datetime.combine(day, time(), UTC))
-
-
-def _oldest(now: int) -> int:
-    """DynamoDB may be deleting older days, in any order."""
-    return midnight_before(now) - KEPT_DAYS * DAY
 
 
 def _load_prices(files: list[str]) -> Exports:

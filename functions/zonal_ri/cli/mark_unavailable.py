@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from zonal_ri.cli.inputs import open_inputs
+from zonal_ri.cli.ledger import open_ledger
 from zonal_ri.cli.options import Format, Output, Region, TableName
 from zonal_ri.cli.output import print_json, say
 
@@ -15,7 +15,7 @@ def mark_unavailable(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    open_inputs(table=table, region=region).ledger.mark_unavailable(instance_type, zone, capacity_type)
+    open_ledger(table, region).mark_unavailable(instance_type, zone, capacity_type)
     if output is Format.JSON:
         print_json({"instance_type": instance_type, "zone": zone, "capacity_type": capacity_type})
     else:

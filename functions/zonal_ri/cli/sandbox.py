@@ -2,7 +2,8 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,7 +16,9 @@ from zonal_ri.cli.streams import flush_results, note
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.from_files import OfflineInputs
 from zonal_ri.inputs.interface import Inputs
+from zonal_ri.inputs.opening import choose_inputs
 from zonal_ri.inputs.options import CommitmentOptions
+from zonal_ri.sandbox.bill_rows import BillFormat
 from zonal_ri.sandbox.clock import LateClock
 from zonal_ri.service.process import stop_signal
 
@@ -52,8 +55,17 @@ def sandbox(
     reconcile: Annotated[
         bool, typer.Option("--reconcile", help="Also run the handlers here, to keep the ledger current.")
     ] = False,
+    write_bill: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Also write the sample accounts' bill, for audit and renewals."),
+    ] = None,
+    bill_format: Annotated[BillFormat, typer.Option(help="The format of that bill.")] = BillFormat.CUR2,
     output: Output = Format.TABLE,
 ) -> None:
+    if write_bill and files:
+        raise InputError("--write-bill is for the sample accounts, and -f replaces them: leave one out")
+    if write_bill and write_bill.exists() and not _is_free_for_a_bill(write_bill):
+        raise InputError(f"--write-bill {write_bill}: it holds other files, so choose a new folder")
     if (account or region) and not files:
         raise InputError("--account and --region choose among files, and no -f was given")
     inputs = open_inputs(files, at=at, region=region, commitments=CommitmentOptions(account=account))
@@ -68,6 +80,8 @@ def sandbox(
             warn(load(aws, clock, exported, shift=clock() - inputs.now if at else timedelta()))
         else:
             _load_samples(aws, clock, with_a_past=reconcile)
+        if write_bill:
+            _write_bill(aws, write_bill, bill_format)
         pipeline = Pipeline(aws) if reconcile else None
         if pipeline:
             pipeline.show_as_a_stack()
@@ -111,6 +125,25 @@ def _exported(inputs: Inputs) -> "Exported":
         everything=inputs.exports,
         catalog=inputs.catalog_files(),
     )
+
+
+def _is_free_for_a_bill(folder: Path) -> bool:
+    """An earlier bill of the sandbox's may be written over."""
+    return folder.is_dir() and all(
+        each.name.startswith("sandbox-") for each in folder.rglob("*") if each.is_file()
+    )
+
+
+def _write_bill(aws: "Sandbox", folder: Path, style: BillFormat) -> None:
+    from zonal_ri.sandbox.past_bill import bill_of
+
+    os.environ["AWS_ENDPOINT_URL"] = aws.url
+    options = CommitmentOptions(organization=True)
+    inputs = choose_inputs([], options, region=None, now=datetime.now(UTC), note=lambda line: None)
+    for earlier in folder.rglob("sandbox-*"):
+        earlier.unlink()
+    bill_of(inputs.organization, inputs.now).deliver(folder, style)
+    note(f"Wrote a made-up bill to {folder}")
 
 
 def _load_samples(aws: "Sandbox", clock: LateClock, *, with_a_past: bool) -> None:

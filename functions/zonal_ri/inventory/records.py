@@ -25,7 +25,10 @@ YEARS = range(1970, 2200)
 _MAX_DURATION = 100 * 365 * 86_400
 
 # No count depends on these, so an impossible value in one only makes the cost unknown.
-_COST_FIELDS = {"Duration", "FixedPrice", "UsagePrice", "RecurringCharges", "OfferingType", "CurrencyCode"}
+_COST_FIELDS = {
+    *("Duration", "FixedPrice", "UsagePrice", "RecurringCharges", "CurrencyCode"),
+    *("OfferingType", "OfferingClass"),
+}
 
 _PLATFORM_FIELDS = ("UsageOperation", "PlatformDetails", "Platform")
 # Even the oldest of EC2's records have these, and a --query seldom keeps them.
@@ -84,7 +87,7 @@ class _Charge(Record):
     frequency: str = "Hourly"
 
 
-class _Ri(Record):
+class RiRecord(Record):
     reserved_instances_id: str | None = None
     instance_type: str | None = None
     instance_count: int | None = Field(None, ge=0, le=MAX_COUNT)
@@ -101,6 +104,7 @@ class _Ri(Record):
     usage_price: _Dollars | None = None
     recurring_charges: list[_Charge] | None = None
     offering_type: str | None = None
+    offering_class: str | None = None
     currency_code: str | None = None
 
     @property
@@ -182,7 +186,7 @@ def _tells_its_platform(raw: Document) -> bool:
 
 def reserved_instances(document: Document, *, live: bool = False) -> Iterator[ReservedInstance]:
     for path, raw in members(document, "ReservedInstances"):
-        ri, invalid = salvaged(_Ri, raw)
+        ri, invalid = salvaged(RiRecord, raw)
         priced = not invalid.keys() & _COST_FIELDS
         invalid = {name: fault for name, fault in invalid.items() if name not in _COST_FIELDS}
         if not live:
@@ -212,6 +216,8 @@ def reserved_instances(document: Document, *, live: bool = False) -> Iterator[Re
             end=ri.end or EPOCH,
             term=timedelta(seconds=ri.duration) if ri.duration else None,
             slot_cost=ri.slot_cost() if priced else None,
+            offering_class=ri.offering_class,
+            payment=ri.offering_type,
             problem=_problem(invalid, needed),
         )
 

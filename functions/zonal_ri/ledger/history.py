@@ -9,7 +9,7 @@ from zonal_ri.accounting.offerings import Damage
 from zonal_ri.accounting.pools import POOL_ID
 from zonal_ri.accounting.times import MAX_SKEW
 from zonal_ri.errors import LedgerFormatError
-from zonal_ri.ledger import fields, packing, users
+from zonal_ri.ledger import counts, fields, packing, users
 from zonal_ri.ledger.items import HISTORY, LONGEST_MAX_AGE
 from zonal_ri.ledger.packing import NUMBER, TEXT_OR_NULL, WHOLE
 from zonal_ri.ledger.table import Item, Key, Outcome, Table, assignments, unchanged
@@ -66,13 +66,15 @@ def save_day(table: Table, item: DayItem, seen: Item) -> Outcome:
     """Write, unless another sweep has moved the day on since it was `seen`."""
     day = item.day
     rows = _packed(item)
+    packed_users = users.encode(day, room=MAX_PACKED_BYTES - len(rows))
     values = {
         "format": fields.FORMAT,
         "first_at": day.first_at,
         "last_at": day.last.read_at,
         "valid_until": day.last.valid_until,
         "rows": rows,
-        "users": users.encode(day, room=MAX_PACKED_BYTES - len(rows)),
+        "users": packed_users,
+        "counts": counts.encode(day, room=MAX_PACKED_BYTES - len(rows) - len(packed_users or b"")),
         "restarted": item.restarted,
         "ttl": (midnight_before(day.first_at) + (1 + KEPT_DAYS) * DAY) // 1000,
     }
@@ -80,7 +82,9 @@ def save_day(table: Table, item: DayItem, seen: Item) -> Outcome:
     return table.update(day_key(day.first_at), f"SET {assignments(values)}", condition, values | expected)
 
 
-def read_days(table: Table, since: int, now: int, before: int | None = None) -> Recorded:
+def read_days(
+    table: Table, since: int, now: int, before: int | None = None, *, with_counts: bool = False
+) -> Recorded:
     """The days from `since` until the midnight `before`, and one on each side, for the time between days."""
     days: list[Day] = []
     damage = []
@@ -89,7 +93,7 @@ def read_days(table: Table, since: int, now: int, before: int | None = None) -> 
         name = Key(HISTORY, stored["sk"]).id
         wanted = stored["sk"] < first_unwanted
         try:
-            day, _, restarted, why_no_users = read_day(stored)
+            day, _, restarted, why_no_users = read_day(stored, with_counts=with_counts)
         except LedgerFormatError as error:
             if wanted:
                 damage.append(Damage(name, f"{error}, so it is left out"))
@@ -110,7 +114,7 @@ def read_days(table: Table, since: int, now: int, before: int | None = None) -> 
     return Recorded(days[::-1], damage[::-1])
 
 
-def read_day(item: Item) -> DayItem:
+def read_day(item: Item, *, with_counts: bool = True) -> DayItem:
     """An error gives only the reason."""
     fields.check_format(item)
     first_at = fields.time(item, "first_at")
@@ -133,6 +137,7 @@ def read_day(item: Item) -> DayItem:
         each.idle and each.slot_cost is None and not each.why_no_cost for each in day.last.readings.values()
     ):
         raise LedgerFormatError("one of its rows has idle slots with neither a cost nor a reason")
+    day = counts.decode_into(day, item.get("counts")) if with_counts else day
     restarted = item.get("restarted")
     additions = {pool_id: row[len(_ROW) :] for pool_id, row in rows.items()}
     found = DayItem(day, additions, restarted if isinstance(restarted, str) else None)

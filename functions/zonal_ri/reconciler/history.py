@@ -40,7 +40,8 @@ def survey_of(
         if pool and reserved and key.id in used:
             filled = min(used[key.id], reserved)
             why_no_cost = _why_no_cost(its_verdicts)
-            readings[key.id] = Reading(filled, reserved - filled, in_doubt, pool.slot_cost, why_no_cost)
+            reading = Reading(filled, reserved - filled, in_doubt, pool.slot_cost, why_no_cost)
+            readings[key.id] = reading._replace(running=used[key.id])
         elif reserved or in_doubt:
             readings[key.id] = Reading(unknown=reserved + in_doubt)
     return Survey(read_at, valid_until, readings)

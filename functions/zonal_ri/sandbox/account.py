@@ -1,12 +1,15 @@
 """The accounts that `zonal-ri sandbox` starts with. The samples in events/ name the first one's instances."""
 
-from zonal_ri.sandbox.ec2 import Ec2Model
+from datetime import timedelta
+
+from zonal_ri.sandbox.ec2 import YEAR, Ec2Model, Record
 from zonal_ri.sandbox.organization import Member, OrganizationModel
 
 SAMPLE_STATES = ("pending", "running", "stopping", "stopped", "shutting-down", "terminated")
 SIBLING = "210987654321"
 CLUSTER = "demo"
 OWNER_TAG = "team"
+_AGE_OF_THE_RIS = timedelta(days=300)
 # Those of examples/cluster.yaml.
 _EXAMPLE_NODES = {
     "i-0aaaaaaaaaaaaaaaa": "c5a.xlarge",
@@ -35,9 +38,11 @@ def in_node_group(name: str, *, team: str) -> dict[str, str]:
 
 
 def _populate_home(ec2: Ec2Model) -> None:
-    ec2.buy("g5.xlarge", "us-east-1a", 4, hourly=0.634)
-    ec2.buy("p5.48xlarge", "us-east-1b", 1, hourly=34.0)
-    ec2.buy("m6a.xlarge", None, 10, hourly=0.114)
+    start = ec2.clock().replace(microsecond=0) - _AGE_OF_THE_RIS
+    term: Record = {"Start": start, "End": start + YEAR}
+    ec2.buy("g5.xlarge", "us-east-1a", 4, hourly=0.634, **term)
+    ec2.buy("p5.48xlarge", "us-east-1b", 1, hourly=34.0, **term)
+    ec2.buy("m6a.xlarge", None, 10, hourly=0.114, **term)
     for number, state in enumerate(SAMPLE_STATES, start=1):
         tags = in_auto_scaling_group("inference", team="search") if state == "running" else {}
         ec2.launch("g5.xlarge", "us-east-1a", tags=tags, state=state, InstanceId=f"i-0{str(number) * 16}")

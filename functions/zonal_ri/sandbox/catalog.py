@@ -6,10 +6,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
+from uuid import NAMESPACE_OID, uuid5
 
-from zonal_ri.sandbox.ec2 import REGION, ZONE_IDS, Record
+from zonal_ri.sandbox.ec2 import REGION, YEAR, ZONE_IDS, Record
 
-# Linux list prices in us-east-1, July 2026. The Spot prices are made up from them.
+# Linux list prices in us-east-1, July 2026. The Spot and RI prices are made up from them.
 ON_DEMAND = {
     "c5.xlarge": 0.17,
     "c5a.xlarge": 0.154,
@@ -25,6 +26,7 @@ ON_DEMAND = {
     "t3.medium": 0.0416,
 }
 SPOT_SHARE = 0.4
+RI_SHARE = 0.63  # of a one-year RI with nothing up front
 
 
 @cache
@@ -51,6 +53,25 @@ class Stock:
             for name in self.on_demand
             for zone in self.zones
         ]
+
+    def ri_offerings(self, name: str, zone: str) -> list[Record]:
+        if name not in self.on_demand or zone not in self.zones:
+            return []
+        offering = {
+            "ReservedInstancesOfferingId": str(uuid5(NAMESPACE_OID, f"{name}/{zone}")),
+            "InstanceType": name,
+            "AvailabilityZone": zone,
+            "ProductDescription": "Linux/UNIX",
+            "InstanceTenancy": "default",
+            "Duration": int(YEAR.total_seconds()),
+            "OfferingClass": "standard",
+            "OfferingType": "No Upfront",
+            "FixedPrice": 0.0,
+            "RecurringCharges": [
+                {"Amount": round(self.on_demand[name] * RI_SHARE, 3), "Frequency": "Hourly"}
+            ],
+        }
+        return [offering]
 
     def spot_prices(self) -> list[Record]:
         return [

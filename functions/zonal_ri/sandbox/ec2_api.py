@@ -102,6 +102,10 @@ class Ec2Api:
     def _do_describe_reserved_instances(self, params: Record) -> Record:
         return {"ReservedInstances": list(self.model.ris.at(self._view()))}
 
+    def _do_describe_reserved_instances_offerings(self, params: Record) -> Record:
+        found = self.stock.ri_offerings(params.get("InstanceType", ""), params.get("AvailabilityZone", ""))
+        return {"ReservedInstancesOfferings": found}
+
     def _do_describe_reserved_instances_modifications(self, params: Record) -> Record:
         return {"ReservedInstancesModifications": list(self.model.modifications.at(self._view()))}
 

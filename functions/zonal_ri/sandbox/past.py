@@ -54,6 +54,12 @@ _SWEEPS = {
 _MAX_AGE = timedelta(days=1)
 
 
+def jobs_at(ago: timedelta) -> tuple[PoolKey, ...]:
+    """The pool of each job that was running that long ago."""
+    sweeps = [hours for hours in _SWEEPS if timedelta(hours=hours) >= ago]
+    return tuple(job.pool for job in _SWEEPS[min(sweeps)]) if sweeps else ()
+
+
 def replay(aws: Sandbox, clock: LateClock) -> None:
     """`clock` is the sandbox's, and must be `LENGTH` behind."""
     settings = read_settings(

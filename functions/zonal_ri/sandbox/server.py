@@ -1,4 +1,4 @@
-"""One HTTP endpoint. DynamoDB, SQS and EventBridge are moto's, and the other services are our models."""
+"""One HTTP endpoint. DynamoDB, SQS, EventBridge and S3 are moto's, and the other services are our models."""
 
 import json
 import logging
@@ -123,7 +123,7 @@ class Sandbox:
             return operations.answer(self.operations, service, Request(environ))(environ, start_response)
         if service == "eks" and (cluster := re.fullmatch(r"/clusters/([\w-]+)", environ["PATH_INFO"])):
             return Response(json.dumps(network.eks_cluster(cluster[1])))(environ, start_response)
-        if service not in _MOTO_SERVICES:
+        if service not in (*_MOTO_SERVICES, "s3"):
             return Response("The zonal-ri sandbox does not serve that.\n", 400)(environ, start_response)
         with self._moto_lock:
             return list(self._moto(environ, start_response))

@@ -18,6 +18,7 @@ STANDARD_INPUT = "standard input"
 LISTINGS = (
     "ReservedInstances",
     "ReservedInstancesModifications",
+    "ReservedInstancesOfferings",
     "Reservations",
     "AvailabilityZones",
     "InstanceTypes",
