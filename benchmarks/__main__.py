@@ -12,6 +12,7 @@ from zonal_ri.sandbox.server import isolate
 BENCHMARKS = (
     "trace",
     "day",
+    "commands",
     "events",
     "sweep",
     "cold_start",

@@ -23,6 +23,7 @@ _ACCOUNTS, _FAMILIES = 20, 10
 
 # A third of the rows are instances, of 30 types in 3 zones and 20 accounts. One in eight is a part-hour.
 # The first account's instances in one zone are under Zonal RIs, and the second's m0 family under a plan.
+# It is for timing: part-hours leave its RIs idle beside paid usage, as AWS would not.
 _ROWS = f"""
 WITH numbered AS (
     SELECT n // $each_hour AS hour, n % $each_hour AS resource FROM range($first, $last) AS rows (n)
@@ -107,6 +108,7 @@ def write_month(folder, rows, suffix):
     each_hour = rows // _HOURS
     total = each_hour * _HOURS
     database = duckdb.connect()
+    database.execute("SET enable_progress_bar = false")
 
     def write(name, query, first, last):
         parameters = {"each_hour": each_hour, "first": first, "last": last}

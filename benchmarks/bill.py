@@ -179,7 +179,7 @@ def _cpu_a_record():
         samples = []
         for _ in range(9):
             began = time.thread_time()
-            listing = ec2.listing([instance_type], zone)
+            listing = ec2.listing([instance_type], [zone])
             samples.append((time.thread_time() - began) / len(listing))
         gc.unfreeze()
     return median(samples)

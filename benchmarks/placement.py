@@ -33,11 +33,12 @@ def run():
 
 def batch(count):
     rng = random.Random(count)
-    pools = _pools(rng, most_slots=count // 125)
-    return Manifests.parse(_claim(rng, n) for n in range(count)), pools
+    pools = pools_for(rng, count)
+    return Manifests.parse(claim(rng, n) for n in range(count)), pools
 
 
-def _pools(rng, most_slots):
+def pools_for(rng, count):
+    most_slots = max(1, count // 125)
     usual = [
         (name, zone)
         for name, zone in sorted(catalog().offered)
@@ -46,7 +47,7 @@ def _pools(rng, most_slots):
     return [pool(name, zone, rng.randint(1, most_slots)) for name, zone in rng.sample(usual, 100)]
 
 
-def _claim(rng, number):
+def claim(rng, number):
     requests = {"cpu": f"{rng.randint(100, 30_000)}m", "memory": f"{rng.randint(128, 100_000)}Mi"}
     requirements = [capacity(*rng.choice([["on-demand"], ["on-demand"], ["on-demand", "spot"], ["spot"]]))]
     if rng.random() < 0.15:

@@ -6,7 +6,7 @@ from botocore.exceptions import ClientError
 
 from harness.memory_aws.dynamodb import MemoryTable
 from tests.simulation import history
-from tests.simulation.weather import FIRST_WITH_SHARING, THEMES
+from tests.simulation.weather import FIRST_WITH_SHARING, FIRST_WITH_SPARSE_PAGES, THEMES
 from zonal_ri.sandbox.server import TABLE
 
 # The least number of times that the histories must reach each situation. It is about a third of what they do.
@@ -14,6 +14,7 @@ SITUATIONS = {
     "claims granted": 500,
     "claims refused": 500,
     "EC2 reads failed": 250,
+    "pages of several zones": 20,
     "terminations seen": 80,
     "instances that ended before any recount": 60,
     "backdated modifications": 80,
@@ -45,7 +46,11 @@ SITUATIONS = {
 
 
 def test_320_histories_reach_every_fault_and_keep_every_promise():
-    seeds = [*range(200), *range(FIRST_WITH_SHARING, FIRST_WITH_SHARING + 120)]
+    seeds = [
+        *range(200),
+        *range(FIRST_WITH_SHARING, FIRST_WITH_SHARING + 60),
+        *range(FIRST_WITH_SPARSE_PAGES, FIRST_WITH_SPARSE_PAGES + 60),
+    ]
     tally = sum(map(history.run, seeds), Counter())
     assert {name: tally[name] for name, least in SITUATIONS.items() if tally[name] < least} == {}
 

@@ -4,19 +4,24 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple
 
-import boto3
 from botocore import exceptions as boto
-from botocore.config import Config
 
 from zonal_ri.errors import AccessDeniedError, AwsError, ConfigurationError, UnavailableError
 
+
+class Patience(NamedTuple):
+    connect_seconds: float
+    read_seconds: float
+    attempts: int
+
+
 # A scheduler would sooner launch without us than wait.
-IMPATIENT = Config(connect_timeout=1, read_timeout=2, retries={"mode": "standard", "total_max_attempts": 2})
-PATIENT = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 3})
+IMPATIENT = Patience(1, 2, attempts=2)
+PATIENT = Patience(3, 15, attempts=3)
 # For the many calls that read an Organization, where one throttled call would make the whole bill unknown.
-PERSISTENT = Config(connect_timeout=3, read_timeout=15, retries={"mode": "standard", "total_max_attempts": 6})
+PERSISTENT = Patience(3, 15, attempts=6)
 
 _DENIED = {"AccessDenied", "AccessDeniedException", "UnauthorizedOperation"}
 _BAD_CREDENTIALS = {
@@ -37,16 +42,30 @@ _THROTTLED = {
 }
 
 
+def new_session() -> Any:
+    """boto3 takes longer to import than most commands take to read their files, so it waits until here."""
+    import boto3
+
+    return boto3.Session()
+
+
 def client(
-    service: str, config: Config, *, region: str | None = None, session: Any = None, **keys: str
+    service: str, patience: Patience, *, region: str | None = None, session: Any = None, **keys: str
 ) -> Any:
     """A client on a session of its own, because boto3's default session is not thread-safe.
 
     `keys` are credentials to use in place of the session's, under boto3's names for them.
     """
+    from botocore.config import Config
+
+    config = Config(
+        connect_timeout=patience.connect_seconds,
+        read_timeout=patience.read_seconds,
+        retries={"mode": "standard", "total_max_attempts": patience.attempts},
+    )
     with calling(service):
         try:
-            session = session or boto3.Session()
+            session = session or new_session()
             made = session.client(service, region_name=region, config=config, **keys)
         except ValueError as error:  # how botocore reports a malformed endpoint or Region
             raise ConfigurationError(f"bad AWS setting: {error}") from error

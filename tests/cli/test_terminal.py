@@ -23,7 +23,7 @@ def command_lines(command, *words):
 def test_help_and_the_version_import_no_heavy_library(words):
     command = [sys.executable, "-X", "importtime", "-m", "zonal_ri", *words]
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr.split()
-    assert "typer" in imported
+    assert "zonal_ri.cli" in imported
     assert {"boto3", "numpy", "rich"}.isdisjoint(imported)
 
 

@@ -221,7 +221,7 @@ SHARED_RULES = {
         changed(spare_room(), "D", "status", {"allocatable": {"cpu": 4, "memory": "1Gi", "pods": 1}}),
         "node_resources_fit"),
     "a resize in progress": Mutation(
-        Pod.requests, " | granted.get(container.name, Counter())", "",
+        Pod._requests, " | granted.get(container.name, Counter())", "",
         spare_room({}, SHRINKING), "node_resources_fit"),
     "a volume's node affinity": Mutation(
         Storage.node_terms, "term & reach", "term",

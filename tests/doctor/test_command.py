@@ -53,7 +53,7 @@ def test_without_the_extra_the_stack_is_still_checked(stack, cli, monkeypatch):
     result = cli(*DOCTOR, "-o", "json")
     assert result.status == 0
     assert list(statuses(result).values()) == ["ok"] * 10 + ["unknown"] * 9
-    assert "pip install '.[karpenter]'" in result.out
+    assert "pip install 'zonal-ri[karpenter]'" in result.out
 
 
 def test_endpoints_that_hang_cost_one_timeout_in_all(cli, monkeypatch, tmp_path):

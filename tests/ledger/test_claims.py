@@ -159,7 +159,7 @@ def test_the_client_imports_nothing_heavy():
     modules = subprocess.check_output(
         [sys.executable, "-c", "import sys; from zonal_ri import Ledger; print(*sys.modules)"]
     )
-    assert b"boto3" in modules.split()
+    assert b"zonal_ri.ledger.client" in modules.split()
     assert not {b"aws_lambda_powertools", b"moto", b"aws_cdk", b"pydantic"} & set(modules.split())
 
 

@@ -431,7 +431,7 @@ def test_every_kind_of_repair_on_the_sandbox_shows_in_offerings_and_explain(worl
     account.edit(MARK, expires_at="soon")
 
     shown = cli("offerings")
-    assert (shown.status, shown.out.count("us-east-1")) == (0, 1)
+    assert (shown.status, POOL in shown.out, OTHER in shown.out) == (0, True, False)
     assert f"warning: odd\\x1b in {POOL}: a malformed claim" in shown.err
     assert "claims is []" in cli("explain", OTHER).out
     cli("claim", OTHER, "job").refused("claims", status=1)

@@ -45,6 +45,8 @@ class History(Deployment):
         self.hot_items = {}  # how many more writes each will refuse
         self.api.lag = lambda: rng.randrange(rng.choice([10, LAG])) if rng.random() < weather.lagging else 0
         self.api.page_size = weather.page_size
+        if not weather.sparse_pages:
+            self.runtime.reconciler.ec2.page_size = weather.page_size
         editor = Editor(self)
         self.moves = {
             self._turn: 55,

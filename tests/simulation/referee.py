@@ -86,12 +86,16 @@ class Referee:
 
     def on_ec2_call(self, action, request, failing):
         assert action.startswith("describe_"), "harmless"
-        if not failing:
-            return
         filters, actor = {f["Name"]: f["Values"] for f in request.get("Filters", [])}, self.history.actor
+        zones = set(filters.get("availability-zone", ()))
+        self.tally["pages of several zones"] += len(zones) > 1
+        if not failing:
+            if "NextToken" not in request:
+                actor.unread_zones -= zones  # a new listing has begun, and is unread again if it fails
+            return
         self.tally["EC2 reads failed"] += 1
-        if "availability-zone" in filters:
-            actor.unread_zones.update(filters["availability-zone"])
+        if zones:
+            actor.unread_zones |= zones
         elif actor.kind == "events" or action.startswith("describe_reserved"):
             actor.unread_zones.add("all")
 

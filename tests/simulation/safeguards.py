@@ -14,6 +14,7 @@ from zonal_ri.ledger.claimer import Claimer, Request
 from zonal_ri.ledger.clock import ServerClock
 from zonal_ri.ledger.store import Store
 from zonal_ri.reconciler import audit, changes, recount, reservations
+from zonal_ri.reconciler.listings import Lister
 from zonal_ri.reconciler.repair import Repairer
 from zonal_ri.reconciler.sweep import _Sweep
 
@@ -85,9 +86,12 @@ SAFEGUARDS = {
     ),
     "a failed read writes nothing": Safeguard(
         0,
-        _Sweep._read_instances,
-        "with self._concerning(its_keys):",
-        "listings[zone] = 0, {}\n        with self._concerning([]):",
+        Lister.by_zone,
+        "with self.concerning(keys):",
+        "listings[zone] = Listing(0, {})\n            with self.concerning([]):",
+    ),
+    "an unfinished listing's instances count": Safeguard(
+        2000696, _Sweep._read_instances, "lister.glimpses", "[]"
     ),
     "no count outlasts an RI": Safeguard(96, reservations.read_reservations, "until=until", "until=now"),
     # RIs, and look-ups

@@ -9,6 +9,8 @@ THEMES = ("races", "ris", "retirement", "claims", "items", "clocks", "throttling
 FIRST_WITH_GANGS = 50_000
 # In earlier seeds, likewise, a second holder of a claim gives it up at once, and is not paused meanwhile.
 FIRST_WITH_SHARING = 100_000
+# And a page is as full as was asked for, so no sweep lists several zones in one pass.
+FIRST_WITH_SPARSE_PAGES = 2_000_000
 
 
 def seeds_like(seed, histories):
@@ -22,6 +24,7 @@ class Weather:
     loss: float  # the chance that an event is lost
     lagging: float  # the chance that a read of EC2 trails
     page_size: int
+    sparse_pages: bool  # whether the handlers ask for more than that
     wrong_clocks: float  # the chance that an actor's clock is wrong
     retirement: bool
     gangs: float  # the chance that a scheduler wants several slots
@@ -53,6 +56,7 @@ def weather_of(seed, random):
         loss=pick([0, 0.1, 0.5]),
         lagging=pick([0, 0.3, 0.8]),
         page_size=pick([1, 2, 1000]),
+        sparse_pages=seed >= FIRST_WITH_SPARSE_PAGES,
         wrong_clocks=within("clocks", 0.2, 0.5),
         retirement=bool(within("retirement", True)),
         gangs=pick([0.3, 0.8]) if seed >= FIRST_WITH_GANGS else 0,

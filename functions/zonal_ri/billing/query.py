@@ -167,16 +167,19 @@ class Layout:
     def reduction(self, source: str, months: Months, *, file_number: str = "0") -> str:
         """`source` is a table, or a function that reads files."""
         of_a_commitment = f"FILTER (WHERE {self.format.is_a_commitments})"
+        texts = {name: name for name in (*PERIOD, *KEYS)}
+        texts |= {name: f"max({name}) {of_a_commitment}" for name in TERMS}
+        numbers = {name: f"sum({name})" for name in SUMS} | {name: f"max({name})" for name in RATES}
+        # To group or add up a column that the bill lacks would take as long as one that it has.
         results = [
-            *(f"CAST({name} AS varchar) AS {name}" for name in (*PERIOD, *KEYS)),
-            *(f"CAST(max({name}) {of_a_commitment} AS varchar) AS {name}" for name in TERMS),
-            *(f"sum({name}) AS {name}" for name in SUMS),
-            *(f"max({name}) AS {name}" for name in RATES),
-            "min(file_number) AS first_file",
-            "max(file_number) AS last_file",
+            f"CAST({expression if self.has(name) else 'NULL'} AS {kind}) AS {name}"
+            for kind, expressions in (("varchar", texts), ("double", numbers))
+            for name, expression in expressions.items()
         ]
+        results += ["min(file_number) AS first_file", "max(file_number) AS last_file"]
         rows = self.rows(source, months, file_number=file_number)
-        return f"SELECT {', '.join(results)} FROM ({rows}) AS kept GROUP BY {', '.join((*PERIOD, *KEYS))}"
+        keys = filter(self.has, (*PERIOD, *KEYS))
+        return f"SELECT {', '.join(results)} FROM ({rows}) AS kept GROUP BY {', '.join(keys)}"
 
     def rows(self, source: str, months: Months, *, file_number: str) -> str:
         """Those that matter, under our names."""

@@ -4,7 +4,7 @@ from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import At, Files, Format, Output, Region
-from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, say_wrapped, warn
+from zonal_ri.cli.output import differs, hourly, per_hour_and_month, print_json, say, say_wrapped, warn
 from zonal_ri.cli.tables import print_table
 from zonal_ri.inputs.options import NO_OPTIONS, CommitmentOptions
 from zonal_ri.pricing.auto_mode import fees_of
@@ -58,7 +58,7 @@ def bill(
     _print_on_demand(statement)
     if fees != 0:
         say(f"Auto Mode: {'unknown fees' if fees is None else per_hour_and_month(fees)}, besides")
-    if (total := whole.on_demand_hourly_cost) and total != statement.on_demand_hourly_cost:
+    if (total := whole.on_demand_hourly_cost) and differs(total, statement.on_demand_hourly_cost):
         say_wrapped(f"The whole Organization pays {per_hour_and_month(total)}.")
     for line in statement.missing_rates.values():
         say_wrapped(f"But {line}.")
@@ -67,16 +67,16 @@ def bill(
 
 
 def _print_uses(uses: Sequence[Use], *, show_accounts: bool) -> None:
-    headers = ["Commitment", "Kind", "Family", ">Used", ">Idle $/h"]
-    if show_accounts:
-        headers.insert(1, "Account")
-    rows = []
-    for use in uses:
-        row = [use.id, use.kind, use.family, _percent(use.used), hourly(use.idle_hourly_cost)]
-        if show_accounts:
-            row.insert(1, use.account)
-        rows.append(row)
-    print_table(headers, rows)
+    """Each account's under its id, since a row has no room for that too."""
+    rows: list[Sequence[object]] = []
+    for account in dict.fromkeys(use.account if show_accounts else None for use in uses):
+        rows += [[f"Account {account}", "", "", "", ""]] if account else []
+        rows += [
+            [use.id, use.kind, use.family, _percent(use.used), hourly(use.idle_hourly_cost)]
+            for use in uses
+            if account in (None, use.account)
+        ]
+    print_table(["Commitment", "Kind", "Family", ">Used", ">Idle $/h"], rows)
     for use in uses:
         if use.used is not None and use.why_unknown:
             say_wrapped(f"What {use.id} idles is unknown: {use.why_unknown}.")
@@ -104,7 +104,8 @@ def _print_on_demand(statement: Statement) -> None:
             say_wrapped(f"Because {reason}.")
         return
     say(f"On-Demand: {per_hour_and_month(cost)}")
-    if (dearest := statement.if_compute_plans_are_full) is not None:
+    dearest = statement.if_compute_plans_are_full
+    if dearest is not None and differs(dearest, cost):
         say()
         say_wrapped(
             "Fargate, Lambda and other Regions also draw on Compute plans. If they take all of them, "

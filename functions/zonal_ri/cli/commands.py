@@ -94,16 +94,8 @@ _karpenter = typer.Typer(
 app.add_typer(_karpenter, name="karpenter")
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        from importlib.metadata import version
-
-        print(version("zonal-ri"))
-        raise typer.Exit
-
-
 @app.callback()
 def _options(
-    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+    _: Annotated[bool | None, typer.Option("--version", help="Print the version.")] = None,
 ) -> None:
-    pass
+    pass  # `main` answers it

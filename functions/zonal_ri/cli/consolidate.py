@@ -6,6 +6,7 @@ import typer
 from zonal_ri.accounting.not_seen import in_words
 from zonal_ri.cli.apply import apply_plan, check_apply_options
 from zonal_ri.cli.commitment_options import with_commitments
+from zonal_ri.cli.globs import warn_of_idle_globs
 from zonal_ri.cli.inputs import open_cluster, open_inputs
 from zonal_ri.cli.options import (
     AllowAccelerated,
@@ -22,8 +23,7 @@ from zonal_ri.cli.options import (
     read_duration,
 )
 from zonal_ri.cli.output import print_json, say_wrapped, warn
-from zonal_ri.cli.plan_table import print_plan
-from zonal_ri.cli.suggestions import warn_of_idle_globs
+from zonal_ri.cli.plan_table import print_plan, search_progress
 from zonal_ri.consolidation import Cluster, Settings, planner
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.home import node_instance_ids
@@ -98,7 +98,7 @@ def consolidate(
     catalog = inputs.catalog()
     supply = require_supply(inputs.pools(), priced_by)
     warn_of_idle_globs(only_pools, supply.snapshot.offerings)
-    plan = planner.make_plan(cluster, catalog, supply, settings, inputs.now)
+    plan = planner.make_plan(cluster, catalog, supply, settings, inputs.now, progress=search_progress())
     warn(plan.warnings)
     warn(in_words(plan.not_seen))
     if output is Format.JSON:

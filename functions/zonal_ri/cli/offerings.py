@@ -1,24 +1,25 @@
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
-from zonal_ri import aws
 from zonal_ri.accounting.offerings import Damage, Offering, Snapshot
-from zonal_ri.accounting.times import from_millis, to_millis
+from zonal_ri.accounting.times import from_millis
 from zonal_ri.accounting.users import users_of
-from zonal_ri.cli.inputs import open_inputs
+from zonal_ri.cli.ledger import open_ledger
 from zonal_ri.cli.options import At, Files, Format, Output, Region, TableName
-from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.output import fields_of, print_json, say, say_wrapped, warn
 from zonal_ri.cli.tables import print_table
 from zonal_ri.cli.users import Users, print_users, users_fields
 from zonal_ri.errors import ZonalRiError
-from zonal_ri.inputs.interface import Inputs
-from zonal_ri.ledger import clock
-from zonal_ri.ledger.history import latest_day
-from zonal_ri.ledger.table import Table
+from zonal_ri.ledger.client import Ledger
 
 _MOST_WARNINGS = 20
+
+
+class _Source(NamedTuple):
+    snapshot: Snapshot
+    now: datetime
+    ledger: Ledger | None  # None if the pools are counted from files
 
 
 class _Owners(NamedTuple):
@@ -33,18 +34,18 @@ def offerings(
     region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
-    inputs = open_inputs(files, table=table, at=at, region=region)
-    snapshot = inputs.snapshot()
+    source = _open(files, table, at, region)
+    snapshot = source.snapshot
     if any(pool.stale for pool in snapshot.offerings):
         warn(["stale pools offer nothing until a sweep renews them"])
     elif not snapshot.complete:
         warn(["no sweep has finished lately, so pools may be missing"])
     if snapshot.clock_correction:
         warn([_wrong_clock(snapshot.clock_correction)])
-    damage = snapshot.damage + _damaged_marks(inputs)
+    damage = snapshot.damage + _damaged_marks(source)
     _warn_of(damage)
-    owners = _owners(inputs, snapshot)
-    now = inputs.now + snapshot.clock_correction
+    owners = _owners(source)
+    now = source.now + snapshot.clock_correction
     if output is Format.JSON:
         pools = [_fields(pool, owners) for pool in snapshot.offerings]
         print_json({"pools": pools, "owners_seen_at": owners.seen_at, "damage": damage})
@@ -57,16 +58,26 @@ def offerings(
         say("No pools: the last sweep found no Zonal RI that counts. `zonal-ri report` says why.")
 
 
-def _owners(inputs: Inputs, snapshot: Snapshot) -> _Owners:
+def _open(files: list[str] | None, table: str | None, at: str | None, region: str | None) -> _Source:
+    if files or at:
+        from zonal_ri.cli.inputs import open_inputs  # it would double the time of a read of the ledger
+
+        inputs = open_inputs(files, table=table, at=at, region=region)
+        return _Source(inputs.snapshot(), inputs.now, inputs.ledger if inputs.table else None)
+    ledger = open_ledger(table, region)
+    return _Source(ledger.snapshot(), datetime.now(UTC), ledger)
+
+
+def _owners(source: _Source) -> _Owners:
     """In a ledger, each sweep leaves them in the history. A scheduler's reads do not pay for them there."""
+    snapshot = source.snapshot
     if snapshot.holders is not None:
         found = {pool_id: users_of(pool_id, its, None, {}) for pool_id, its in snapshot.holders.items()}
-        return _Owners(found, inputs.now)
-    if not snapshot.offerings:
+        return _Owners(found, source.now)
+    if not (snapshot.offerings and source.ledger):
         return _Owners({})
-    table = Table(str(inputs.table), aws.client("dynamodb", aws.IMPATIENT, region=inputs.region))
     try:
-        latest = latest_day(table, to_millis(clock.system_time() + snapshot.clock_correction))
+        latest = source.ledger.latest_day()
     except ZonalRiError as error:
         warn([f"the owners were not read from the history: {error}"])
         return _Owners({})
@@ -83,7 +94,7 @@ def _owners(inputs: Inputs, snapshot: Snapshot) -> _Owners:
 
 def _fields(pool: Offering, owners: _Owners) -> dict[str, object]:
     users = owners.by_pool.get(pool.pool_id)
-    return asdict(pool) | {"owners": None if users is None else users_fields(users)}
+    return fields_of(pool) | {"owners": None if users is None else users_fields(users)}
 
 
 def _print_owners(snapshot: Snapshot, owners: _Owners, now: datetime) -> None:
@@ -99,11 +110,11 @@ def _print_owners(snapshot: Snapshot, owners: _Owners, now: datetime) -> None:
         say(f"The owners are not known in {unknown} of the pools that are in use.")
 
 
-def _damaged_marks(inputs: Inputs) -> tuple[Damage, ...]:
-    if not inputs.table:
+def _damaged_marks(source: _Source) -> tuple[Damage, ...]:
+    if not source.ledger:
         return ()
     try:
-        return inputs.ledger.damaged_marks()
+        return source.ledger.damaged_marks()
     except ZonalRiError as error:
         warn([f"the out-of-capacity marks were not checked: {error}"])
         return ()
@@ -124,15 +135,21 @@ def _wrong_clock(correction: timedelta) -> str:
 
 
 def _print_offerings(pools: Sequence[Offering], now: datetime) -> None:
+    headers = ["Pool", ">Slots", ">Used", ">Claimed", ">Free", "Age"]
     rows = [
-        (pool.pool_id, pool.reserved, pool.withheld, pool.used, pool.claimed, pool.available, _age(pool, now))
+        (pool.pool_id, pool.reserved, pool.used, pool.claimed, pool.available, _age(pool, now))
         for pool in pools
     ]
-    print_table(["Pool", ">Reserved", ">Withheld", ">Used", ">Claimed", ">Available", "Age"], rows)
+    print_table(headers, rows)
+    for pool in pools:
+        if pool.withheld:
+            say_wrapped(
+                f"{pool.pool_id} has {pool.withheld} more, which are withheld while their RI is modified."
+            )
 
 
 def _age(pool: Offering, now: datetime) -> str:
     seconds = max(0, (now - pool.observed_at).total_seconds())
     if pool.stale:
-        return f"{seconds:.0f} s, stale"
+        return "stale"
     return f"{seconds:.0f} s"

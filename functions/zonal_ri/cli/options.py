@@ -76,7 +76,7 @@ def needs_extra(extra: str) -> Iterator[None]:
             yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f"{error.name} is not installed: add the {extra} extra, as in pip install '.[{extra}]'"
+            f"{error.name} is not installed: add the {extra} extra, with pip install 'zonal-ri[{extra}]'"
         ) from error
 
 

@@ -3,7 +3,7 @@
 import json
 import textwrap
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import fields
 from datetime import datetime
 from typing import Any
 
@@ -36,12 +36,29 @@ def warn(lines: Iterable[str]) -> None:
 
 
 def print_json(value: object, *, sort_keys: bool = False) -> None:
-    def plain(unknown: Any) -> object:
-        return iso(unknown) if isinstance(unknown, datetime) else asdict(unknown)
+    """It is ASCII, so no text of a user's can drive a terminal."""
+    try:
+        compact = json.dumps(value, default=_plain, sort_keys=sort_keys, allow_nan=False)
+    except ValueError:  # JSON has no NaN or Infinity. Such a number is unknown, and so is null
+        finite = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
+        compact = json.dumps(finite, sort_keys=sort_keys)
+    import msgspec  # it indents several times faster than json does
 
-    # JSON has no NaN or Infinity. Such a number is unknown, and so is null.
-    finite = json.loads(json.dumps(value, default=plain), parse_constant=lambda _: None)
-    print(json.dumps(finite, indent=2, sort_keys=sort_keys))
+    print(msgspec.json.format(compact, indent=2))
+
+
+def fields_of(record: Any) -> dict[str, Any]:
+    """Unlike `asdict`, it copies nothing."""
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
+def _plain(unknown: Any) -> object:
+    return iso(unknown) if isinstance(unknown, datetime) else fields_of(unknown)
+
+
+def differs(other: float | None, dollars: float | None) -> bool:
+    """Whether a second figure is known, and is worth showing beside the first: a dollar a month apart."""
+    return other is not None and (dollars is None or abs(other - dollars) * HOURS_A_MONTH >= 1)
 
 
 def hourly(dollars: float | None) -> str:

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
@@ -10,6 +9,7 @@ from zonal_ri.accounting.organization import UNNAMED, Organization
 from zonal_ri.accounting.pools import ON_DEMAND
 from zonal_ri.cli.claim import printed_fields
 from zonal_ri.cli.commitment_options import with_commitments
+from zonal_ri.cli.globs import warn_of_idle_globs
 from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import (
     AllowAccelerated,
@@ -24,9 +24,8 @@ from zonal_ri.cli.options import (
     Ttl,
     read_duration,
 )
-from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, warn
+from zonal_ri.cli.output import differs, fields_of, hourly, per_hour_and_month, print_json, say, warn
 from zonal_ri.cli.streams import flush_results
-from zonal_ri.cli.suggestions import warn_of_idle_globs
 from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import AwsError, InputError
 from zonal_ri.inputs.interface import Inputs
@@ -77,7 +76,7 @@ def place(
         warn(plan.warnings)
         if output is Format.JSON:
             placements = [_with_its_claim(placed) for placed in plan.placements]
-            print_json(asdict(plan) | {"placements": placements})
+            print_json(fields_of(plan) | {"placements": placements})
         else:
             print_plan(plan)
         flush_results()  # inside the block, because nobody can use or release a claim that they never saw
@@ -96,7 +95,7 @@ def _commitments(inputs: Inputs) -> Commitments:
 def _with_its_claim(placed: Placement) -> dict[str, object]:
     """The claim's fields also stand beside the pool id, as `claim` prints them."""
     claim = printed_fields(placed.claim) if placed.claim else None
-    return asdict(placed) | {"claim": claim} | (claim or {})
+    return fields_of(placed) | {"claim": claim} | (claim or {})
 
 
 def print_plan(plan: Plan) -> None:
@@ -115,7 +114,7 @@ def print_plan(plan: Plan) -> None:
         summary += f" {len(plan.skipped)} that have launched or are being deleted are skipped."
     say(summary)
     say(f"Cost: {_dollars(plan.hourly_cost)}.")
-    if (dearest := plan.hourly_cost_if_compute_plans_are_full) not in (None, plan.hourly_cost):
+    if differs(dearest := plan.hourly_cost_if_compute_plans_are_full, plan.hourly_cost):
         say(f"If other usage takes all of the Compute plans: {_dollars(dearest)}.")
     say(f"Saved against ignoring the RIs: {_dollars(plan.hourly_saving)}.")
 

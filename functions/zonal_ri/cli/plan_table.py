@@ -1,12 +1,29 @@
 """A consolidation plan, for people to read."""
 
+import time
 from collections import Counter
 
-from zonal_ri.cli.output import hourly, per_hour_and_month, say
+from zonal_ri.cli.output import differs, hourly, per_hour_and_month, say, say_wrapped
+from zonal_ri.cli.streams import note
 from zonal_ri.cli.tables import print_table
 from zonal_ri.consolidation.plan import Launch, Move, Plan, Use
+from zonal_ri.consolidation.search.passes import Progress
 
+_SECONDS_BETWEEN_NOTES = 2
 _MOST_ROWS = 20  # of nodes left alone
+
+
+def search_progress() -> Progress:
+    """A search that ends within a second or two says nothing."""
+    last = time.monotonic()
+
+    def tell(cost: float, bound: float) -> None:
+        nonlocal last
+        if time.monotonic() - last >= _SECONDS_BETWEEN_NOTES:
+            last = time.monotonic()
+            note(f"Searching: ${cost:,.2f} an hour so far, and no fleet is below ${max(0, bound):,.2f}")
+
+    return tell
 
 
 def print_plan(plan: Plan) -> None:
@@ -38,12 +55,12 @@ def _fleet_row(when: str, cost: float | None, use: Use) -> list[str]:
 
 def _print_summary(plan: Plan) -> None:
     if plan.moves:
-        say(
+        say_wrapped(
             f"Saves {per_hour_and_month(plan.hourly_saving)}, "
             f"for {plan.evictions} evictions of {plan.pods_moved} pods."
         )
-        if (if_full := plan.hourly_saving_if_compute_plans_are_full) not in (None, plan.hourly_saving):
-            say(f"If other usage takes all of the Compute plans, it saves {_dollars(if_full)}.")
+        if differs(if_full := plan.hourly_saving_if_compute_plans_are_full, plan.hourly_saving):
+            say_wrapped(f"If other usage takes all of the Compute plans, it saves {_dollars(if_full)}.")
     else:
         say("No move was found that saves money.")
     if plan.lower_bound is not None:
@@ -52,25 +69,27 @@ def _print_summary(plan: Plan) -> None:
 
 def _print_move(number: int, move: Move) -> None:
     say(f"Move {number} saves {per_hour_and_month(move.hourly_saving)}")
-    if (if_full := move.hourly_saving_if_compute_plans_are_full) not in (None, move.hourly_saving):
-        say(f"  or      {_dollars(if_full)}, if other usage takes all of the Compute plans")
-    say(f"  remove  {', '.join(move.deleted)}")
+    if differs(if_full := move.hourly_saving_if_compute_plans_are_full, move.hourly_saving):
+        _step("or", f"{_dollars(if_full)}, if other usage takes all of the Compute plans")
+    _step("remove", ", ".join(move.deleted))
     for new in move.launch:
         if new.reuses:
-            say(f"  reuse   {new.reuses} as {new.name}, once the pods that leave it have gone")
+            _step("reuse", f"{new.reuses} as {new.name}, once the pods that leave it have gone")
         else:
-            say(
-                f"  launch  {new.name}: {new.instance_type}, {new.zone}, "
-                f"{new.capacity_type}, NodePool {new.nodepool}, {_price(new)}"
-            )
+            offering = f"{new.instance_type}, {new.zone}, {new.capacity_type}"
+            _step("launch", f"{new.name}: {offering}, NodePool {new.nodepool}, {_price(new)}")
     if move.evicted:
         arrivals = Counter(move.pods[key] for key in move.evicted)
-        say("  evict   " + ", ".join(f"{pods} to {node}" for node, pods in arrivals.items()))
+        _step("evict", ", ".join(f"{pods} to {node}" for node, pods in arrivals.items()))
     for over in move.overruns:
-        say(f"  budget  needs {over.needs} nodes at once; NodePool {over.nodepool} allows {over.allows}")
+        _step("budget", f"needs {over.needs} nodes at once; NodePool {over.nodepool} allows {over.allows}")
     for risk in move.risks:
-        say(f"  risk    {risk.detail}")
+        _step("risk", risk.detail)
     say()
+
+
+def _step(verb: str, text: str) -> None:
+    say_wrapped(text, bullet=f"  {verb:8}")
 
 
 def _dollars(per_hour: float | None) -> str:

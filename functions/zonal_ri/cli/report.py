@@ -1,6 +1,5 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict
 from functools import partial
 from typing import Annotated
 
@@ -14,7 +13,7 @@ from zonal_ri.accounting.users import users_of
 from zonal_ri.cli.commitment_options import with_commitments
 from zonal_ri.cli.inputs import open_inputs
 from zonal_ri.cli.options import At, Files, Format, Output, Region
-from zonal_ri.cli.output import hourly, per_hour_and_month, print_json, say, say_wrapped, warn
+from zonal_ri.cli.output import fields_of, hourly, per_hour_and_month, print_json, say, say_wrapped, warn
 from zonal_ri.cli.tables import print_table
 from zonal_ri.cli.users import Users, print_users, tag_in_words, users_fields
 from zonal_ri.errors import InputError
@@ -97,7 +96,7 @@ def _doubts_about(tag: str, counts: Counts) -> Iterator[str]:
 
 
 def _fields(holding: Holding, filling: Filling) -> Mapping[str, object]:
-    return asdict(holding.pool) | {
+    return fields_of(holding.pool) | {
         "account": holding.account,
         "lent": holding.lent,
         "why_unknown": holding.why_unknown,

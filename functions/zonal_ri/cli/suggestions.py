@@ -1,14 +1,11 @@
 """Help with typing a pool id."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from difflib import get_close_matches
 
-from zonal_ri.accounting.offerings import Offering
-from zonal_ri.cli.output import warn
 from zonal_ri.errors import ZonalRiError
-from zonal_ri.launches.fences import globs_in, matches
 from zonal_ri.ledger.client import Ledger
 
 _LONGEST_COMPARED = 300
@@ -18,15 +15,6 @@ def nearest_pool(typed: str, pool_ids: Iterable[str]) -> str:
     """The end of a message. It is empty if there is no pool."""
     nearest = get_close_matches(typed[:_LONGEST_COMPARED].lower(), pool_ids, n=1, cutoff=0)
     return f"; the nearest is {nearest[0]}" if nearest else ""
-
-
-def warn_of_idle_globs(globs: Sequence[str] | None, pools: Ledger | Sequence[Offering]) -> None:
-    if not globs:
-        return
-    pool_ids = pool_ids_in(pools) if isinstance(pools, Ledger) else [pool.pool_id for pool in pools]
-    for glob in globs_in(globs):
-        if pool_ids and not any(matches(pool_id, glob) for pool_id in pool_ids):
-            warn([f"--pools {glob} matches no whole pool id{nearest_pool(glob, pool_ids)}"])
 
 
 def pool_ids_in(ledger: Ledger) -> list[str] | None:

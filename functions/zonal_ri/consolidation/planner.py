@@ -17,7 +17,7 @@ from zonal_ri.consolidation.risks import with_risks
 from zonal_ri.consolidation.search.fleet import bill_after
 from zonal_ri.consolidation.search.hosts import node_billed_as
 from zonal_ri.consolidation.search.moves import MoveBuilder
-from zonal_ri.consolidation.search.passes import Search
+from zonal_ri.consolidation.search.passes import Progress, Search
 from zonal_ri.consolidation.search.problem import Problem, build_problem
 from zonal_ri.errors import ZonalRiError
 from zonal_ri.kube.cluster import Cluster
@@ -66,6 +66,7 @@ def make_plan(
     *,
     carried_out: bool = False,
     staying: Mapping[str, str] | None = None,
+    progress: Progress = lambda *_: None,
 ) -> Plan:
     """With `carried_out`, every move keeps within the disruption budgets, and can launch before it drains.
 
@@ -77,7 +78,7 @@ def make_plan(
     problem = build_problem(cluster, launches, supply, settings, now, staying=staying)
     if carried_out:
         problem = problem.to_carry_out()
-    search = Search(problem, stopwatch)
+    search = Search(problem, stopwatch, progress)
     search.run()
     moves = MoveBuilder(problem).plan(search.best.steps)
 

@@ -7,9 +7,6 @@ from datetime import datetime
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
-import boto3
-from botocore.config import Config
-
 from zonal_ri import aws
 from zonal_ri.accounting.census import Census
 from zonal_ri.accounting.instances import ENDED
@@ -56,12 +53,8 @@ class AwsView:
         self.given_region = region
         self.clock = ServerClock()
         self._deadline = deadline
-        self._config = Config(
-            connect_timeout=2,
-            read_timeout=deadline.seconds,
-            retries={"mode": "standard", "total_max_attempts": 2},
-        )
-        self._session: boto3.Session | None = None
+        self._patience = aws.Patience(2, deadline.seconds, attempts=2)
+        self._session: Any = None
         self._clients: dict[tuple[str, str | None], Any] = {}
         self._lock = Lock()
 
@@ -75,10 +68,10 @@ class AwsView:
     def client(self, service: str, region: str | None = None) -> Any:
         """One session loads each service's model once, but is not thread-safe."""
         with self._lock, aws.calling(service):
-            self._session = self._session or boto3.Session()
+            self._session = self._session or aws.new_session()
             if (service, region) not in self._clients:
                 self._clients[service, region] = aws.client(
-                    service, self._config, region=region or self.given_region, session=self._session
+                    service, self._patience, region=region or self.given_region, session=self._session
                 )
             return self._clients[service, region]
 

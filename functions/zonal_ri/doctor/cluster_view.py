@@ -61,7 +61,7 @@ class ClusterView:
         try:
             from zonal_ri.kube.client import Kube
         except ModuleNotFoundError as error:
-            fix = f"{_IF_YOU_USE_KARPENTER}, add its extra, as in pip install '.[karpenter]'"
+            fix = f"{_IF_YOU_USE_KARPENTER}, add its extra, with pip install 'zonal-ri[karpenter]'"
             raise NotReadError("the cluster", f"{error.name} is not installed", fix) from error
         try:
             kube = Kube(self._kubeconfig, self._context)

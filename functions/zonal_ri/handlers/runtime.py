@@ -73,7 +73,7 @@ def _for(settings: Settings, limits: CallLimits) -> Runtime:
 
     @cache
     def clients(service: str) -> Any:
-        client = aws.client(service, limits.config, session=session)
+        client = aws.client(service, limits.patience, session=session)
         _watchdog.watch(client)
         return client
 

@@ -8,9 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from botocore.config import Config
-
 from zonal_ri.accounting.evidence import SLOWEST_WRITER
+from zonal_ri.aws import Patience
 from zonal_ri.errors import UnavailableError
 
 # The stack gives the functions these timeouts. All times here are in seconds.
@@ -30,12 +29,8 @@ class CallLimits:
     attempts: int
 
     @property
-    def config(self) -> Config:
-        return Config(
-            connect_timeout=self.connect,
-            read_timeout=self.read,
-            retries={"mode": "standard", "total_max_attempts": self.attempts},
-        )
+    def patience(self) -> Patience:
+        return Patience(self.connect, self.read, self.attempts)
 
     @property
     def slowest_attempt(self) -> int:

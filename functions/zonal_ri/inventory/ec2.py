@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
@@ -31,6 +31,7 @@ class Ec2:
     def __init__(self, client: Any, *, only_tags: Collection[str] | None = None) -> None:
         self._client = client
         self._only_tags = only_tags
+        self.page_size = 1000  # the most that EC2 allows
         replies.install(client)
 
     def reserved_instances(self) -> list[ReservedInstance]:
@@ -66,25 +67,31 @@ class Ec2:
         return {instance.id: instance for instance in found if instance.id != UNKNOWN}
 
     def listing(
-        self, types: Collection[str], zone: str | None = None, states: Collection[str] = MAY_FILL_A_SLOT
+        self,
+        types: Collection[str],
+        zones: Collection[str] = (),
+        states: Collection[str] = MAY_FILL_A_SLOT,
+        on_page: Callable[[list[Instance]], None] = lambda page: None,
     ) -> dict[str, Instance]:
         """By id. A record that names no type or zone is listed once for each that it could have."""
         narrowed = [{"Name": "instance-state-name", "Values": list(states)}]
-        if zone:
-            narrowed.append({"Name": "availability-zone", "Values": [zone]})
+        if zones:
+            narrowed.append({"Name": "availability-zone", "Values": list(zones)})
         room = _FILTER_VALUES - sum(len(each["Values"]) for each in narrowed)
         found: list[Instance] = []
         with _reading("ec2:DescribeInstances"):
             for chunk in _chunks(sorted(types), room):
                 filters = [{"Name": "instance-type", "Values": chunk}, *narrowed]
-                found += self._describe(Filters=filters, PaginationConfig={"PageSize": 1000})
+                for page in self._pages(Filters=filters, PaginationConfig={"PageSize": self.page_size}):
+                    found += page
+                    on_page(page)
 
         listing = {}
         for instance in _numbered(found):
             if instance.located:
                 listing[instance.id] = instance
             else:
-                listing |= _possibilities(instance, types, [zone] if zone else self.zone_ids())
+                listing |= _possibilities(instance, types, zones or self.zone_ids())
         return listing
 
     def every_instance(self, with_tags: Collection[str] = ()) -> list[Instance]:
@@ -92,22 +99,25 @@ class Ec2:
         with _reading("ec2:DescribeInstances"):
             found = [
                 instance if instance.instance_type in with_tags else replace(instance, tags={})
-                for instance in self._described(PaginationConfig={"PageSize": 1000})
+                for instance in self._described(PaginationConfig={"PageSize": self.page_size})
             ]
         return list({instance.id: instance for instance in _numbered(found)}.values())
 
     def capacity_reservation_pages(self) -> list[Document]:
         with _reading("ec2:DescribeCapacityReservations"):
             paginator = self._client.get_paginator("describe_capacity_reservations")
-            return list(paginator.paginate(PaginationConfig={"PageSize": 1000}))
+            return list(paginator.paginate(PaginationConfig={"PageSize": self.page_size}))
 
     def _describe(self, **request: Any) -> list[Instance]:
         return list(self._described(**request))
 
     def _described(self, **request: Any) -> Iterator[Instance]:
+        return chain.from_iterable(self._pages(**request))
+
+    def _pages(self, **request: Any) -> Iterator[list[Instance]]:
         paginator = self._client.get_paginator("describe_instances")
         for page in paginator.paginate(IncludeManagedResources=True, **request):
-            yield from records.instances(page, live=True, only_tags=self._only_tags)
+            yield list(records.instances(page, live=True, only_tags=self._only_tags))
 
 
 @contextmanager

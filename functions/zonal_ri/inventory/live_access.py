@@ -8,8 +8,6 @@ from functools import partial
 from threading import Lock
 from typing import Any
 
-import boto3
-
 from zonal_ri import aws
 from zonal_ri.errors import AccessDeniedError, AwsError, ConfigurationError, InputError
 from zonal_ri.inventory import commitment_records as records
@@ -52,7 +50,7 @@ class Access:
                 f"--role {role!r:.100}: give the role's name, such as {DEFAULT_ROLE}, not an ARN"
             )
         with aws.calling("sts:GetCallerIdentity"):
-            self._session = boto3.Session()
+            self._session = aws.new_session()
             # STS has a global endpoint to fall back on, so it takes EC2 to notice that no Region is set.
             self.region: str = aws.client(
                 "ec2", aws.PATIENT, region=region, session=self._session

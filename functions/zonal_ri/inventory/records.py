@@ -10,6 +10,7 @@ from datetime import datetime, timedelta
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, AliasPath, Field
+from typing_extensions import TypedDict  # which pydantic needs before Python 3.12
 
 from zonal_ri.accounting.instances import CLAIM_TAG, UNKNOWN, Instance
 from zonal_ri.accounting.owners import Launcher, Owner
@@ -54,9 +55,11 @@ _Time = Annotated[Time, AfterValidator(_plausible)]
 _Dollars = Annotated[float, Field(ge=0, le=MAX_DOLLARS)]
 
 
-class _Tag(Record):
-    key: str | None = None
-    value: str | bool | None = None
+class _Tag(TypedDict, total=False):
+    """No model, since a fleet has fifteen times as many tags as instances."""
+
+    Key: str | None
+    Value: str | bool | None
 
 
 class _Instance(Record):
@@ -277,7 +280,7 @@ def _ids(references: list[_RiReference] | None) -> tuple[str, ...]:
 
 
 def _instance(record: _Instance, problem: str | None, only_tags: Collection[str] | None) -> Instance:
-    tags = {tag.key: str(tag.value or "") for tag in record.tags or () if tag.key}
+    tags = {key: str(tag.get("Value") or "") for tag in record.tags or () if (key := tag.get("Key"))}
     return Instance(
         id=record.instance_id or UNKNOWN,
         zone=record.zone or UNKNOWN,

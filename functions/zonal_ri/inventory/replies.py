@@ -13,8 +13,6 @@ from functools import lru_cache
 from typing import Any
 from xml.etree.ElementTree import Element, fromstring
 
-from botocore.client import BaseClient
-
 from zonal_ri.inventory.records import INSTANCE_FIELDS
 
 # Most of a node's XML. Cutting these out is several times quicker than parsing them.
@@ -25,6 +23,8 @@ _ours = ContextVar("ours", default=False)
 
 def install(client: Any) -> None:
     """Prepare a client for `read_as_text`. Its other callers get botocore's replies, as before."""
+    from botocore.client import BaseClient  # which a command that only reads files need not import
+
     if isinstance(client, BaseClient):
         client.meta.events.register("before-parse.ec2", _read, unique_id=__name__)
 

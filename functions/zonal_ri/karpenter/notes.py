@@ -11,10 +11,12 @@ class Note(str):
     """A line like any other, which also says what the lines of its kind are about."""
 
     topic: str
+    is_minor: bool  # only --verbose shows it
 
-    def __new__(cls, line: str, topic: str = "") -> Self:
+    def __new__(cls, line: str, topic: str = "", *, is_minor: bool = False) -> Self:
         note = super().__new__(cls, line)
         note.topic = topic
+        note.is_minor = is_minor
         return note
 
 
@@ -26,7 +28,10 @@ def summarized(lines: Iterable[str]) -> list[str]:
     """A topic with many notes gets one line: their number, and the first of them."""
     by_topic = defaultdict(list)
     for line in dict.fromkeys(lines):
-        by_topic[line.topic if isinstance(line, Note) else line].append(line)
+        if not isinstance(line, Note):
+            by_topic[line].append(line)
+        elif not line.is_minor:
+            by_topic[line.topic].append(line)
     summary = []
     for topic, notes in by_topic.items():
         if len(notes) > _MOST_OF_A_TOPIC:

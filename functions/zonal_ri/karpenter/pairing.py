@@ -126,15 +126,16 @@ class Matchmaker:
             elif reason := self._add(original, pool, pairing):
                 reasons[name] = pairing.unmatched[name, pool.pool_id] = reason
 
-        topic = "pairs of NodePool and pool do not match"
         if not pairing.eligible:
             line = f"{pool.pool_id} is left out: no NodePool is opted in and eligible"
             pairing.notes.append(Note(line, "pools are left out"))
-        elif len(reasons) == len(pairing.eligible):
-            topic = "pairs do not match, in pools that no NodePool can fill"
+        # Few NodePools suit every pool. That matters only if no other can fill it.
+        is_filled = len(reasons) < len(pairing.eligible)
         for name, reason in reasons.items():
             if reason:
-                pairing.notes.append(Note(f"{pool.pool_id} is left out of NodePool {name}: {reason}", topic))
+                line = f"{pool.pool_id} is left out of NodePool {name}: {reason}"
+                topic = "pairs do not match, in pools that no NodePool can fill"
+                pairing.notes.append(Note(line, topic, is_minor=is_filled))
 
     def _add(self, original: NodePool, pool: Offering, pairing: Pairing) -> str | None:
         """Add the NodePool for this original and pool to the pairing, or return the reason not to."""

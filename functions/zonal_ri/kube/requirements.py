@@ -1,7 +1,7 @@
 """Karpenter's requirements. Each says which values a label may have, and whether it may be absent."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import ItemsView, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Self
 
@@ -161,6 +161,9 @@ class Requirements(Mapping[str, Requirement]):
 
     def __getitem__(self, key: str) -> Requirement:
         return self._by_key[key]
+
+    def items(self) -> ItemsView[str, Requirement]:
+        return self._by_key.items()  # Mapping's own looks each key up again
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._by_key)

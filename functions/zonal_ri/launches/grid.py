@@ -26,6 +26,7 @@ Amounts = Mapping[str, NDArray[np.int64]]  # for each resource, its amount by in
 HUGE_PAGES = "hugepages-"  # how the names of those resources begin
 LARGEST_AMOUNT = 2**62  # the arrays hold 64-bit integers
 
+_TRUE = np.ones(1, dtype=bool)
 _ABSENT = Label.constant(None)
 _AMD64 = Requirement.of(labels.ARCH, "In", ["amd64"])
 
@@ -178,15 +179,14 @@ class Grid:
         return list(self.checks(requirements, requests))
 
     def passing(self, checks: Iterable[Check]) -> Mask:
-        mask = np.ones(self.axes.shape, dtype=bool)
-        # Most checks are about the type alone, and are quicker to combine before they are broadcast.
-        by_type = np.ones(len(self.axes.types), dtype=bool)
-        for check in checks:
-            if check.passes.size == len(by_type) and check.passes.shape[-1] == len(by_type):
-                by_type &= check.passes.ravel()
+        # Most checks vary along one axis, and are quicker to combine before they are broadcast.
+        by_type, others = _TRUE, _TRUE
+        for passes, _ in checks:
+            if passes.shape[-1] == passes.size:
+                by_type = by_type & passes
             else:
-                mask &= check.passes
-        return mask & by_type
+                others = others & passes
+        return np.logical_and(by_type, others, out=np.empty(self.axes.shape, dtype=bool))
 
     def meeting(self, requirements: Requirements) -> Mask:
         return self.passing(self.checks(requirements, {}))

@@ -18,7 +18,7 @@ from zonal_ri.errors import (
     InputError,
     ZonalRiError,
 )
-from zonal_ri.ledger import elsewhere, items, marks
+from zonal_ri.ledger import elsewhere, history, items, marks
 from zonal_ri.ledger.backoff import Backoff
 from zonal_ri.ledger.claimer import Claimer, Request
 from zonal_ri.ledger.clock import ServerClock
@@ -144,6 +144,10 @@ class Ledger:
     def unavailable(self) -> frozenset[tuple[str, str, str]]:
         """The (instance type, zone, capacity type) of each offering that is marked now."""
         return self._marks().marked
+
+    def latest_day(self) -> history.DayItem | None:
+        """The newest day of the history, which says who used the slots at the last sweep."""
+        return history.latest_day(self._table, self._now())
 
     def damaged_marks(self) -> tuple[Damage, ...]:
         """The marks that `unavailable` leaves out."""

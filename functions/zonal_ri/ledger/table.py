@@ -1,14 +1,11 @@
 """DynamoDB requests in plain Python values."""
 
 import re
-from base64 import b64decode
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from decimal import Decimal
 from typing import Any, NamedTuple
 
-from boto3.dynamodb.types import TypeDeserializer, TypeSerializer
 from botocore.exceptions import ClientError
 
 from zonal_ri.aws import calling
@@ -16,25 +13,6 @@ from zonal_ri.errors import InputError
 from zonal_ri.ledger import clock
 
 Item = dict[str, Any]
-
-
-class _Serializer(TypeSerializer):
-    def _serialize_n(self, value: Decimal | int) -> str:
-        return str(value)
-
-
-class _Deserializer(TypeDeserializer):
-    """boto3's own raises on a number that DynamoDB accepts, such as 1e40 written out in full."""
-
-    def _deserialize_n(self, value: str) -> Decimal:
-        return Decimal(value)
-
-    def _deserialize_b(self, value: bytes | str) -> bytes:
-        return b64decode(value) if isinstance(value, str) else value  # see aws.client
-
-
-_encode = _Serializer().serialize
-_decode = _Deserializer().deserialize
 
 
 class Key(NamedTuple):
@@ -139,7 +117,9 @@ class Table:
             used = re.findall(r"#(\w+)", " ".join(expressions.values()))
             request["ExpressionAttributeNames"] = {f"#{n}": (names or {}).get(n, n) for n in used}
         if values:
-            request["ExpressionAttributeValues"] = {f":{n}": _encode(value) for n, value in values.items()}
+            request["ExpressionAttributeValues"] = _encoded(
+                {f":{name}": value for name, value in values.items()}
+            )
         return request | expressions
 
 
@@ -155,5 +135,13 @@ def unchanged(seen: Item, *names: str) -> tuple[str, Item]:
     return " AND ".join(clauses), {f"seen_{name}": seen[name] for name in names if name in seen}
 
 
+def _encoded(item: Item) -> Item:
+    from zonal_ri.ledger import wire
+
+    return {name: wire.encode(value) for name, value in item.items()}
+
+
 def _decoded(item: Item) -> Item:
-    return {name: _decode(value) for name, value in item.items()}
+    from zonal_ri.ledger import wire
+
+    return {name: wire.decode(value) for name, value in item.items()}

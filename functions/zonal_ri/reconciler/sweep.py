@@ -20,6 +20,7 @@ from zonal_ri.ledger.items import Evidence, PoolItem
 from zonal_ri.ledger.public import read_public, stray
 from zonal_ri.ledger.table import Item
 from zonal_ri.reconciler import audit, history
+from zonal_ri.reconciler.listings import Lister
 from zonal_ri.reconciler.recount import Reconciler, merge, recount
 from zonal_ri.reconciler.repair import Repairer
 from zonal_ri.reconciler.reservations import read_reservations
@@ -145,16 +146,11 @@ class _Sweep:
         return set(keys.values())
 
     def _read_instances(self, keys: Collection[PoolKey]) -> None:
-        """One listing a zone, so that a zone's outage fails only its own pools."""
         zones = defaultdict(list)
         for key in sorted(keys):
             zones[key.zone].append(key)
-        listings = {}
-        for zone, its_keys in zones.items():
-            with self._concerning(its_keys):
-                read_at = self.reconciler.now()
-                types = {key.instance_type for key in its_keys}
-                listings[zone] = read_at, self.reconciler.ec2.listing(types, zone, self._states(its_keys))
+        lister = Lister(self.reconciler, self._states, self._concerning)
+        listings = lister.by_zone(zones)
         self.stored_evidence = self.store.all_evidence()
         self._sort_unused_evidence(keys)
         for zone, (read_at, listing) in listings.items():
@@ -162,6 +158,9 @@ class _Sweep:
                 self._decode_evidence(key)
             self._sort_listing(listing, read_at)
             self._find_missing(zones[zone], listing)
+        for glimpse in lister.glimpses:
+            if glimpse.instance and glimpse.instance.pool in self.evidence:
+                self.sightings[glimpse.instance.pool].append(glimpse)
 
     def _sort_unused_evidence(self, keys: Collection[PoolKey]) -> None:
         used = {items.evidence_key(key.id).sk for key in keys}

@@ -19,7 +19,7 @@ from werkzeug.serving import make_server
 
 from zonal_ri.accounting.times import Clock
 from zonal_ri.errors import InputError
-from zonal_ri.sandbox import ec2_wire, network, operations, organization_wire
+from zonal_ri.sandbox import ec2_wire, network, operations, organization_wire, quick_moto
 from zonal_ri.sandbox.ec2 import ACCOUNT, REGION
 from zonal_ri.sandbox.organization import OrganizationModel
 
@@ -66,6 +66,7 @@ class Sandbox:
             self.url = f"http://{'127.0.0.1' if host == '0.0.0.0' else host}:{listener.getsockname()[1]}"
         # moto recurses over an expression's clauses, and a gang's write has hundreds.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEEPEST_RECURSION))
+        quick_moto.install()
         self._moto = DomainDispatcherApplication(create_backend_app)
         # moto's conditional writes are not atomic: without this, racing claims would over-grant.
         self._moto_lock = Lock()

@@ -76,6 +76,7 @@ class Chooser:
         )
         reserved = axes.only((pool.instance_type, pool.zone, ON_DEMAND) for pool in pools)
         self._obtainable = axes.offered | reserved
+        self._on_offer = axes.offered & in_stock
         for pool, cell in zip(pools, self._pool_cells, strict=True):
             if cell is None:
                 launches.warn(f"{pool.pool_id} is not offered: the catalog has no {pool.instance_type}")
@@ -84,6 +85,7 @@ class Chooser:
         self._pools_billed_like = cache(self._find_pools_billed_like)
         self._fees = cache(self._find_fees)
         self._best_first = cache(_best_first)
+        self._ranks = cache(lambda grid: self._best_first(grid).argsort())
         self._cost_of = cache(lambda instance: self._bill.cost_of([instance]))
         self._discounts = cache(lambda grid: discount_arrays(self._bill, axes.shape, grid.billed_as_all()))
         self._offering = cache(_offering)
@@ -92,7 +94,7 @@ class Chooser:
     def is_for_sale(self, pool: Offering) -> bool:
         """Whether its instance can be launched without a slot, at a price that we know."""
         cell = self._launches.axes.cell(pool.instance_type, pool.zone)
-        in_stock = cell is not None and (self._launches.axes.offered & self._in_stock)[cell]
+        in_stock = cell is not None and self._on_offer[cell]
         return bool(in_stock) and self._bill.list_price(BilledAs.in_pool(pool)) is not None
 
     def choices(self, claim: NodeClaim) -> Choices:
@@ -174,15 +176,15 @@ class Chooser:
         return np.array([grid.fees[cell.type] if cell else np.nan for cell in self._pool_cells])
 
     def _fallback(self, fitting: Fit) -> BilledAs | None:
-        launchable = fitting.allowed & self._launches.axes.offered & self._in_stock
-        if not launchable.any():
+        launchable = fitting.allowed & self._on_offer
+        candidates = np.flatnonzero(launchable)
+        if not len(candidates):
             return None
-        best_first = self._best_first(fitting.grid)
-        best = best_first[launchable.take(best_first).argmax()]  # argmax finds the first True
+        best = candidates[self._ranks(fitting.grid).take(candidates).argmin()]
         fallback = self._offering(fitting.grid, int(best))
         spot = CAPACITY_TYPES.index(SPOT)
-        spot_prices = fitting.grid.prices[spot][launchable[spot]] if fallback.capacity_type != SPOT else ()
-        if len(spot_prices) and np.isnan(spot_prices).all():
+        may_be_spot = fallback.capacity_type != SPOT and launchable[spot].any()
+        if may_be_spot and np.isnan(fitting.grid.prices[spot][launchable[spot]]).all():
             self._launches.warn("no Spot price is known for some NodeClaims, so they fall back to On-Demand")
         return fallback
 
@@ -193,12 +195,12 @@ class Chooser:
         if not discounts.apply_to_any:
             return ()
         best_first = self._best_first(grid)
-        launchable = best_first[(fitting.allowed & grid.for_sale & self._in_stock).ravel()[best_first]]
+        launchable = best_first[(fitting.allowed & grid.for_sale & self._in_stock).take(best_first)]
         if not len(launchable):
             return ()
-        contests = discounts.contest.ravel()[launchable]
-        _, firsts = np.unique(contests, return_index=True)
-        lowest_rates = [rates.ravel()[launchable].argmin() for rates in discounts.compute_rates]
+        contests = discounts.contest.take(launchable)
+        firsts = _first_of_each(contests)
+        lowest_rates = [int(rates.take(launchable).argmin()) for rates in discounts.compute_rates]
         offerings = [self._offering(grid, index) for index in launchable[[*firsts, *lowest_rates]].tolist()]
         # A fallback that competes for a discount may cost more than its list price, and so more than any.
         return tuple(offerings if contests[0] else filter(self._is_discounted, offerings))
@@ -214,6 +216,13 @@ class Chooser:
             for pool, cell in zip(self._pools, self._pool_cells, strict=True)
         ]
         return np.array(matches, dtype=bool)
+
+
+def _first_of_each(numbers: NDArray[np.intp]) -> list[int]:
+    """Where each of some small numbers first occurs, in the order of the numbers. `np.unique` would sort."""
+    firsts = np.full(numbers.max() + 1, len(numbers))
+    np.minimum.at(firsts, numbers, np.arange(len(numbers)))
+    return list(firsts[firsts < len(numbers)].tolist())
 
 
 def _offering(grid: Grid, index: int) -> BilledAs:

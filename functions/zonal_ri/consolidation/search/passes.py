@@ -16,9 +16,11 @@ from zonal_ri.consolidation.search.fleet import Fleet
 from zonal_ri.consolidation.search.problem import Problem
 from zonal_ri.consolidation.search.relaxation import relax
 from zonal_ri.consolidation.search.removals import Effort, Round, accepted
+from zonal_ri.pricing.money import MICROS
 
 _SMALL_CLUSTER = 12  # candidates
-_PATIENCE = 5  # passes without a gain, for each candidate
+# Passes without a gain: so many for each candidate, and at most. Gains seldom come 15 passes apart.
+_PATIENCE, _MOST_PATIENCE = 5, 25
 _MOST_TRIES = 8  # at each move
 _KEEP_THRESHOLD = (0.1, 0.9)  # drawn for each node: it goes early if the relaxation keeps less of it
 
@@ -30,12 +32,18 @@ _PASS_SHARE = 1 / 2
 _SHORTEST_USEFUL_PASS = 1 / 4  # of the time that the first pass took
 _LEAST_SECONDS = 1e-3  # keeps a divisor above 0
 
+# It is told the best fleet's cost and the bound, in USD an hour, after each pass.
+Progress = Callable[[float, float], None]
+
 
 class Search:
     """After `run`, `best` is the cheapest fleet found, and no fleet costs less than `bound`."""
 
-    def __init__(self, problem: Problem, stopwatch: Callable[[], float]) -> None:
+    def __init__(
+        self, problem: Problem, stopwatch: Callable[[], float], progress: Progress = lambda *_: None
+    ) -> None:
         self._problem = problem
+        self._progress = progress
         self._rng = Random(0)
         self._deadline = Deadline(stopwatch, problem.settings.time_limit)
         self._guide = relax(problem, self._deadline.share(_RELAXATION_SHARE))
@@ -63,7 +71,7 @@ class Search:
         for number in count(1):
             out_of_time = self._deadline.left() <= seconds_a_pass * _SHORTEST_USEFUL_PASS
             optimal = self.best.cost <= self.bound + 1
-            stalled = number - last_gain > _PATIENCE * len(self._problem.candidates)
+            stalled = number - last_gain > min(_PATIENCE * len(self._problem.candidates), _MOST_PATIENCE)
             if out_of_time or optimal or stalled:
                 return
 
@@ -90,6 +98,7 @@ class Search:
         better = (fleet.cost, fleet.evictions) < (self.best.cost, self.best.evictions)
         if better:
             self.best = fleet
+        self._progress(self.best.cost / MICROS, self.bound / MICROS)
         return better
 
     def _make_round(self, fleet: Fleet, nodes: list[int], effort: Effort, *, expect_all_to_go: bool) -> None:

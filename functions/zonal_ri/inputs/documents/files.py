@@ -42,11 +42,11 @@ def read(path: str) -> list[Any]:
         data = _bytes(path)
     except OSError as error:
         raise InputError(str(error.strerror).lower()) from None
-    documents = large_exports.parse(data)
-    if documents is None:
-        text = _text(data)
-        del data
-        documents = list(_json(text)) if _JSON_START.match(text) else yaml_documents.parse(text)
+    if documents := large_exports.parse(data):
+        return documents
+    text = _text(data)
+    del data
+    documents = list(_json(text)) if _JSON_START.match(text) else yaml_documents.parse(text)
     if not documents:
         raise InputError("the file is empty; did the command that wrote it fail?")
     limits.check_depth(documents)

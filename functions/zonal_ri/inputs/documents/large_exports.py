@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.json import Decoder
 
-from zonal_ri.inputs.documents import trimming
+from zonal_ri.inputs.documents import limits, trimming
 from zonal_ri.inventory.records import INSTANCE_FIELDS, SIGNS_OF_A_WHOLE_RECORD
 
 # People edit smaller files by hand, so those are worth checking for a repeated key at any depth.
@@ -49,11 +49,18 @@ def parse(data: bytes | bytearray) -> list[Any] | None:
 
 
 def _decoded(name: str, raw: Raw) -> Any:
-    if name == "Reservations":
+    if (
+        name == "Reservations"
+    ):  # nothing of an instance's is copied or printed whole, so its depth is no danger
         return msgspec.json.decode(raw, type=trimming.type_keeping(_RESERVATION))
-    if name == "items":
-        return list(map(_kubernetes_object, _decoder(list[Raw]).decode(raw)))
-    return msgspec.json.decode(raw)
+    is_a_list_of_objects = name == "items"
+    value = (
+        [*map(_kubernetes_object, _decoder(list[Raw]).decode(raw))]
+        if is_a_list_of_objects
+        else msgspec.json.decode(raw)
+    )
+    limits.check_depth([{name: value}])
+    return value
 
 
 def _kubernetes_object(raw: Raw) -> Any:
