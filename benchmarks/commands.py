@@ -36,7 +36,7 @@ boto3.client("dynamodb").query(
 _UPDATE = f"""
 import boto3
 key = {{"pk": {{"S": "other"}}, "sk": {{"S": "item"}}}}
-boto3.client("dynamodb").update_item(TableName="{TABLE}", Key=key)
+boto3.client("dynamodb").update_item(TableName="{TABLE}", Key=key, UpdateExpression="REMOVE claims")
 """
 _CLAIM = f'import zonal_ri; assert zonal_ri.Ledger("{TABLE}").claim("{_POOL}", "job", holder="one")'
 _LOAD = "import json, sys; json.load(open(sys.argv[1], encoding='utf-8'))"

@@ -1,12 +1,17 @@
 """A made-up day in a cluster, on 20 seeds: the bill, idle slots and evictions under each policy."""
 
+from functools import cache
 from itertools import product
 from multiprocessing import Pool
 from statistics import mean
 
+from harness import objects
 from harness.day_load import load_of
 from harness.day_run import Day
 from harness.policies import POLICIES
+from harness.standin.memory import PRICES
+from zonal_ri.catalog.catalog import Catalog
+from zonal_ri.inputs.documents import exports
 
 SEEDS = range(20)
 _MOST_LEFT = 0.05
@@ -23,7 +28,7 @@ def run():
         "  that movable paid work could fill": lambda day: day.fillable,
         "  the same, if Jobs may restart": lambda day: day.fillable_with_jobs,
         "Evictions": lambda day: len(day.evictions),
-        "  by our moves": lambda day: len(day.moved_by_us),
+        "  by our moves, or of an always-on node whose RI ended": lambda day: len(day.moved_by_us),
         "  of a pod that we moved within the hour": lambda day: len(day.moved_twice),
         "Pod-hours Pending": lambda day: day.pending,
     }.items():
@@ -40,7 +45,14 @@ def run():
 
 
 def _day(policy, seed):
-    return Day(load_of(seed), policy, judges_slots=True).run()
+    return Day(load_of(seed), policy, _catalog(), judges_slots=True).run()
+
+
+@cache
+def _catalog():
+    """With a p5 and no GPU type between, Karpenter alone would pack small pods on it at $55 an hour."""
+    prices = {name: price for name, price in PRICES.items() if not name.startswith("p5")}
+    return Catalog.from_exports(exports.of(objects.catalog(prices)))
 
 
 def _dearer(days, others):

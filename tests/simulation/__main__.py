@@ -10,13 +10,13 @@ from multiprocessing import Pool
 
 from tests.simulation import history
 from tests.simulation.safeguards import SAFEGUARDS, without
-from tests.simulation.weather import FIRST_WITH_SHARING
+from tests.simulation.weather import FIRST_WITH_SPARSE_PAGES
 
 
 def main():
     parser = argparse.ArgumentParser("run.py simulate", description="Check the promises under faults.")
     parser.add_argument("histories", nargs="?", type=int, default=10_000)
-    parser.add_argument("--first-seed", type=int, default=FIRST_WITH_SHARING)
+    parser.add_argument("--first-seed", type=int, default=FIRST_WITH_SPARSE_PAGES)
     parser.add_argument("--processes", type=int, help="one for each core by default")
     parser.add_argument("--without", choices=SAFEGUARDS, metavar="SAFEGUARD", help="remove this one first")
     options = parser.parse_args()

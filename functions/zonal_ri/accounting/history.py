@@ -6,7 +6,8 @@ fills in the time between days by the same rule. So no sweep writes two days, an
 transaction.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from datetime import date
 from itertools import zip_longest
 from typing import NamedTuple
@@ -17,6 +18,7 @@ from zonal_ri.accounting.users import NOT_RECORDED, Use, User, added
 HOUR = 3_600_000
 DAY = 24 * HOUR
 KEPT_DAYS = 397  # the longest that 13 months can be
+NOBODY: Mapping[User, Use] = {}
 
 
 class Reading(NamedTuple):
@@ -34,13 +36,17 @@ class Reading(NamedTuple):
     def slots(self) -> int:
         return self.used + self.idle + self.unknown
 
+    def by(self, users: Mapping[User, Use]) -> "Reading":
+        return Reading(
+            self.used, self.idle, self.unknown, self.slot_cost, self.why_no_cost, users, self.running
+        )
+
     def held_for(self, millis: int) -> "Totals":
-        idle = self.idle * millis
-        used = self.used * millis
-        totals = Totals(used, idle, self.unknown * millis, users=_shared_out(used, self.users))
-        if self.slot_cost is None:
-            return totals._replace(why_no_cost=self.why_no_cost if idle else None)
-        return totals._replace(priced_idle_cost=self.slot_cost * idle / HOUR)
+        used, idle = self.used * millis, self.idle * millis
+        cost = (self.slot_cost or 0.0) * idle / HOUR
+        why_no_cost = self.why_no_cost if idle and self.slot_cost is None else None
+        users = _shared_out(used, self.users) if self.users else NOBODY
+        return Totals(used, idle, self.unknown * millis, cost, why_no_cost, users)
 
 
 class Totals(NamedTuple):
@@ -74,8 +80,11 @@ class Totals(NamedTuple):
             self.unknown + other.unknown,
             self.priced_idle_cost + other.priced_idle_cost,
             self.why_no_cost or other.why_no_cost,
-            added(self.users, other.users.items()),
+            added(self.users, other.users.items()) if other.users else self.users,
         )
+
+    def by(self, users: Mapping[User, Use]) -> "Totals":
+        return Totals(self.used, self.idle, self.unknown, self.priced_idle_cost, self.why_no_cost, users)
 
 
 class Survey(NamedTuple):
@@ -135,18 +144,42 @@ def by_date_and_pool(days: Sequence[Day], since: int, until: int) -> dict[tuple[
 
     `days` are in order. The first may be earlier than that time, and the last later.
     """
-    found: dict[tuple[date, str], Totals] = {}
-    for time, pool_id, totals in _parts(days, since, until):
-        if totals.time:
-            key = (date_of(time), pool_id)
-            found[key] = found.get(key, Totals()).plus(totals)
-    return dict(sorted(found.items()))
+    found: defaultdict[date, dict[str, Totals]] = defaultdict(dict)
+    for time, part in _parts(days, since, until):
+        pools = found[date_of(time)]
+        for pool_id, totals in part.items():
+            if totals.time:
+                pools[pool_id] = pools[pool_id].plus(totals) if pool_id in pools else totals
+    return {(day, pool_id): totals for day in sorted(found) for pool_id, totals in sorted(found[day].items())}
 
 
-def _parts(days: Sequence[Day], since: int, until: int) -> Iterator[tuple[int, str, Totals]]:
+def hours_in(totals: Iterable[Totals]) -> Totals:
+    """Their sum, without the users."""
+    used, idle, unknown, costs, reasons, _ = zip(Totals(), *totals, strict=True)
+    return Totals(sum(used), sum(idle), sum(unknown), sum(costs), next(filter(None, reasons), None))
+
+
+def sum_with_users(totals: Collection[Totals]) -> Totals:
+    uses = defaultdict(list)
+    for each in totals:
+        for user, use in each.users.items():
+            uses[user].append(use)
+    return hours_in(totals).by(
+        {user: Use._make(map(sum, zip(*its, strict=True))) for user, its in uses.items()}
+    )
+
+
+def by_pool(totals: Mapping[tuple[date, str], Totals]) -> dict[str, Totals]:
+    days = defaultdict(list)
+    for (_, pool_id), each in totals.items():
+        days[pool_id].append(each)
+    return {pool_id: sum_with_users(its) for pool_id, its in days.items()}
+
+
+def _parts(days: Sequence[Day], since: int, until: int) -> Iterator[tuple[int, Mapping[str, Totals]]]:
     for day, following in zip_longest(days, days[1:]):
         if since <= day.first_at < until:
-            yield from ((day.first_at, pool_id, totals) for pool_id, totals in day.totals.items())
+            yield day.first_at, day.totals
         if following:
             end = min(following.first_at, until)
             readings = _between(day.last, following.first_at, following.first_slots)
@@ -156,7 +189,7 @@ def _parts(days: Sequence[Day], since: int, until: int) -> Iterator[tuple[int, s
         start = max(day.last.read_at, since)
         while start < end:
             stop = min(midnight_before(start) + DAY, end)
-            yield from ((start, pool_id, each.held_for(stop - start)) for pool_id, each in readings.items())
+            yield start, {pool_id: each.held_for(stop - start) for pool_id, each in readings.items()}
             start = stop
 
 
@@ -179,25 +212,18 @@ def _shared_out(used: int, users: Mapping[User, Use]) -> dict[User, Use]:
     instances = sum(use.total for use in users.values())
     if not (used and instances):
         return {}
-    counted = 0
-
-    def time_of(count: int) -> int:
-        """The running total is what is rounded, so that the parts add up exactly."""
-        nonlocal counted
-        before = used * counted // instances
-        counted += count
-        return used * counted // instances - before
-
     hours_each = used / instances / HOUR
-    return {
-        user: Use(
-            own_choice=time_of(use.own_choice),
-            priced=time_of(use.priced),
-            unpriced=time_of(use.unpriced),
-            cost_elsewhere=use.cost_elsewhere * hours_each,
-        )
-        for user, use in users.items()
-    }
+    shares = {}
+    counted = time = 0
+    for user, (*counts, cost_elsewhere) in users.items():
+        times = []
+        for count in counts:
+            # The running total is what is rounded, so that the parts add up exactly.
+            counted += count
+            times.append(used * counted // instances - time)
+            time += times[-1]
+        shares[user] = Use._make((*times, cost_elsewhere * hours_each))
+    return shares
 
 
 def _slots(survey: Survey) -> dict[str, int]:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from datetime import date
 from functools import reduce
 from typing import NamedTuple, TypeVar
 
@@ -82,33 +81,27 @@ class Tag(NamedTuple):
 
 
 class Savings(NamedTuple):
-    """One total, split in four ways. Owners and tags are in order, the largest saving first."""
+    """One total, split in three ways. Owners and tags are in order, the largest saving first."""
 
     total: Saving
-    by_date: Mapping[date, Saving]
     by_pool: Mapping[str, Saving]
     by_owner: Mapping[User, Saving]
     by_tag: Mapping[Tag, Saving]  # empty if no tag was named at any time
 
     @classmethod
-    def of(cls, totals: Mapping[tuple[date, str], Totals], list_prices: Mapping[str, float]) -> "Savings":
-        """`list_prices` are in USD an hour, by pool id."""
-        by_date: defaultdict[date, Saving] = defaultdict(Saving)
-        by_pool: defaultdict[str, Saving] = defaultdict(Saving)
+    def of(cls, pools: Mapping[str, Totals], list_prices: Mapping[str, float]) -> "Savings":
+        """Both are by pool id. `list_prices` are in USD an hour."""
+        by_pool = dict.fromkeys(pools, Saving())
         by_user: defaultdict[User, Saving] = defaultdict(Saving)
-        for (day, pool_id), each in totals.items():
-            in_pool = Saving()
+        for pool_id, each in pools.items():
             for user, use in each.all_users.items():
                 saving = Saving.of(user, use, list_prices.get(pool_id))
                 by_user[user] = by_user[user].plus(saving)
-                in_pool = in_pool.plus(saving)
-            by_date[day] = by_date[day].plus(in_pool)
-            by_pool[pool_id] = by_pool[pool_id].plus(in_pool)
+                by_pool[pool_id] = by_pool[pool_id].plus(saving)
         tagged = any(user.tag for user in by_user)
         return cls(
             total=sum_of(by_pool.values()),
-            by_date=dict(by_date),
-            by_pool=dict(by_pool),
+            by_pool=by_pool,
             by_owner=_ranked(by_user, lambda user: user.owner),
             by_tag=_ranked(by_user, lambda user: Tag(user.tag, user.value)) if tagged else {},
         )
@@ -118,11 +111,11 @@ def sum_of(savings: Iterable[Saving]) -> Saving:
     return reduce(Saving.plus, savings, Saving())
 
 
-def wanting_list_prices(totals: Mapping[tuple[date, str], Totals]) -> set[str]:
+def wanting_list_prices(pools: Mapping[str, Totals]) -> set[str]:
     """The ids of the pools that have used time which `sync` did not price."""
     return {
         pool_id
-        for (_, pool_id), each in totals.items()
+        for pool_id, each in pools.items()
         if each.used > sum(use.priced for use in each.users.values())
     }
 

@@ -27,6 +27,7 @@ from zonal_ri.cli.output import print_json, say, say_wrapped, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.cli.tables import print_table
 from zonal_ri.errors import InputError, ZonalRiError
+from zonal_ri.ledger.history import Detail
 
 Fields = dict[str, Any]
 
@@ -97,7 +98,7 @@ def _beside_the_ledger(report: Report, table: str, region: str | None) -> list[P
     try:
         ledger = LedgerHistory.open(table, region)
         first, last = (to_millis(report.hours.time_of(hour)) for hour in (0, report.hours.length))
-        history = ledger.between(first, last)
+        history = ledger.between(first, last, Detail.HOURS)
     except ZonalRiError as error:
         warn([f"the ledger was not compared: {error}"])
         return None

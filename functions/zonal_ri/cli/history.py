@@ -5,25 +5,22 @@ from typing import Annotated
 
 import typer
 
-from zonal_ri.accounting.history import (
-    DAY,
-    date_of,
-)
+from zonal_ri.accounting.history import DAY, by_pool, date_of
 from zonal_ri.accounting.pools import key_of
-from zonal_ri.accounting.slot_savings import Savings, wanting_list_prices
+from zonal_ri.accounting.slot_savings import wanting_list_prices
 from zonal_ri.accounting.times import from_millis, to_millis
 from zonal_ri.catalog.pool_prices import pool_prices
 from zonal_ri.cli.history_chart import print_statement
-from zonal_ri.cli.history_fields import Split, document, print_csv
+from zonal_ri.cli.history_fields import Split, print_as_json, print_csv
 from zonal_ri.cli.history_page import page
 from zonal_ri.cli.history_statement import Statement
 from zonal_ri.cli.ledger_history import LedgerHistory
 from zonal_ri.cli.options import Region, TableName
-from zonal_ri.cli.output import print_json, say, warn
+from zonal_ri.cli.output import say, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
 from zonal_ri.inputs.documents.exports import Exports, load
-from zonal_ri.ledger.history import Recorded
+from zonal_ri.ledger.history import Detail, Recorded
 
 
 class HistoryFormat(StrEnum):
@@ -62,10 +59,12 @@ def history(
     ledger = LedgerHistory.open(table, region)
     snapshot, now = ledger.snapshot, ledger.now
     asked, before = _span(first_day, last_day, ledger)
-    recorded, start, end, totals, warnings = ledger.between(asked, before)
-    prices: dict[str, float] = {}
-    if output is not HistoryFormat.CSV or by not in (None, Split.DAY):
-        prices = _list_prices(wanting_list_prices(totals), price_list, now, warnings)
+    shows_savings = output is not HistoryFormat.CSV or by not in (None, Split.DAY)
+    recorded, start, end, totals, warnings = ledger.between(
+        asked, before, Detail.USERS if shows_savings else Detail.HOURS
+    )
+    pools = by_pool(totals)
+    prices = _list_prices(wanting_list_prices(pools), price_list, now, warnings) if shows_savings else {}
     warn(warnings)
 
     notes = list(_notes(recorded, asked, start)) if totals else [_why_empty(recorded, start, before)]
@@ -74,7 +73,8 @@ def history(
     began = recorded.days[0].first_at if recorded.days else before
     statement = Statement(
         totals=totals,
-        savings=Savings.of(totals, prices),
+        by_pool=pools,
+        list_prices=prices,
         since=from_millis(max(start, began)) if began < before else None,
         until=from_millis(end),
         account=snapshot.account,
@@ -84,7 +84,7 @@ def history(
         note("No tag was recorded in this time. The stack's option owner_tag names one.")
 
     if output is HistoryFormat.JSON:
-        print_json(document(statement, recorded.damage))
+        print_as_json(statement, recorded.damage)
     elif output is HistoryFormat.CSV:
         print_csv(statement, by or Split.DAY)
     elif output is HistoryFormat.HTML:

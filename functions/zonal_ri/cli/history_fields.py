@@ -2,8 +2,9 @@
 
 import csv
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import StrEnum
+from functools import cache
 from typing import Any
 
 from zonal_ri.accounting.history import HOUR, Totals
@@ -11,6 +12,7 @@ from zonal_ri.accounting.offerings import Damage
 from zonal_ri.accounting.slot_savings import Saving, Tag
 from zonal_ri.accounting.users import UNOWNED, User
 from zonal_ri.cli.history_statement import Statement
+from zonal_ri.cli.output import print_long_json
 from zonal_ri.cli.users import owner_fields, tag_fields
 from zonal_ri.text import printable
 
@@ -24,7 +26,11 @@ class Split(StrEnum):
     TAG = "tag"
 
 
-def document(statement: Statement, damage: Sequence[Damage]) -> Row:
+def print_as_json(statement: Statement, damage: Sequence[Damage]) -> None:
+    print_long_json("days", rows(statement, Split.DAY), _summary(statement, damage))
+
+
+def _summary(statement: Statement, damage: Sequence[Damage]) -> Row:
     total = statement.total
     saving = _saving(statement.savings.total)
     if statement.since is None:
@@ -32,7 +38,6 @@ def document(statement: Statement, damage: Sequence[Damage]) -> Row:
         total = Totals(why_no_cost=reason)
         saving |= {"saving": None, "why_no_saving": reason}
     return {
-        "days": rows(statement, Split.DAY),
         **_figures(total),
         "priced_idle_cost": round(total.priced_idle_cost, 6),
         **saving,
@@ -45,11 +50,12 @@ def document(statement: Statement, damage: Sequence[Damage]) -> Row:
     }
 
 
-def rows(statement: Statement, split: Split) -> list[Row]:
+def rows(statement: Statement, split: Split) -> Iterable[Row]:
+    """The days are made as they are printed, since there can be 400,000."""
     savings = statement.savings
     match split:
         case Split.DAY:
-            return [_day(day.isoformat(), pool_id, each) for (day, pool_id), each in statement.totals.items()]
+            return (_day(day.isoformat(), pool_id, each) for (day, pool_id), each in statement.totals.items())
         case Split.POOL:
             return [
                 _pool(pool_id, each, savings.by_pool[pool_id]) for pool_id, each in statement.pools.items()
@@ -114,8 +120,11 @@ def _dollars(amount: float | None) -> float | None:
 
 
 def _cell(value: str | float | None) -> str | float | None:
+    return _text_cell(value) if isinstance(value, str) else value
+
+
+@cache
+def _text_cell(value: str) -> str:
     """A spreadsheet would run text that starts like a formula."""
-    if not isinstance(value, str):
-        return value
     text = printable(value)
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text

@@ -131,8 +131,7 @@ def _caveats(statement: Statement) -> Markup | None:
 def _charts(statement: Statement) -> Content:
     periods = statement.periods(_MOST_BARS)
     totals = [statement.in_period(period) for period in periods]
-    by_date = statement.savings.by_date
-    savings = [sum_of(by_date.get(day, Saving()) for day in period) for period in periods]
+    savings = [statement.saved_in(period) for period in periods]
     saved_on = [
         Series("Cost elsewhere", "elsewhere", [each.elsewhere for each in savings]),
         Series("List price", "list", [each.list_price for each in savings]),

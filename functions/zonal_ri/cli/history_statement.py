@@ -1,13 +1,13 @@
 """What `history` found, as one value that each of its formats prints."""
 
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
-from functools import cached_property, reduce
+from functools import cached_property
+from itertools import chain
 from math import ceil
 
-from zonal_ri.accounting.history import HOUR, Totals
+from zonal_ri.accounting.history import HOUR, Totals, hours_in, sum_with_users
 from zonal_ri.accounting.slot_savings import Saving, Savings
 
 UNKNOWN_SHARE = 0.1  # with this much of it unknown, a day's bar would mislead
@@ -16,27 +16,25 @@ UNKNOWN_SHARE = 0.1  # with this much of it unknown, a day's bar would mislead
 @dataclass(frozen=True, kw_only=True)
 class Statement:
     totals: Mapping[tuple[date, str], Totals]
-    savings: Savings
+    by_pool: Mapping[str, Totals]
+    list_prices: Mapping[str, float]
     since: datetime | None  # None if no day can be read
     until: datetime
     account: str | None
     caveats: Sequence[str]  # what could not be seen, for a page that is read apart from standard error
 
     @cached_property
-    def hours(self) -> dict[tuple[date, str], Totals]:
-        """`totals` without their users, which would be slow to add up again."""
-        return {key: each._replace(users={}) for key, each in self.totals.items()}
+    def savings(self) -> Savings:
+        return Savings.of(self.by_pool, self.list_prices)
 
     @cached_property
     def total(self) -> Totals:
-        return reduce(Totals.plus, self.hours.values(), Totals())
+        return hours_in(self.by_pool.values())
 
     @cached_property
     def pools(self) -> dict[str, Totals]:
         """The dearest first. A cost that is unknown may be the largest."""
-        pools: defaultdict[str, Totals] = defaultdict(Totals)
-        for (_, pool_id), each in self.hours.items():
-            pools[pool_id] = pools[pool_id].plus(each)
+        pools = self.by_pool
 
         def rank(pool_id: str) -> tuple[bool, float, str]:
             return pools[pool_id].idle_cost is not None, -pools[pool_id].priced_idle_cost, pool_id
@@ -56,9 +54,14 @@ class Statement:
         return [dates[n : n + step] for n in range(0, len(dates), step)]
 
     def in_period(self, period: Sequence[date], pool_id: str | None = None) -> Totals:
-        pool_ids = [pool_id] if pool_id else list(self.pools)
-        found = (self.hours.get((day, each)) for day in period for each in pool_ids)
-        return reduce(Totals.plus, filter(None, found), Totals())
+        return hours_in(chain(*(self._days(period, each) for each in ([pool_id] if pool_id else self.pools))))
+
+    def saved_in(self, period: Sequence[date]) -> Saving:
+        pools = {pool_id: sum_with_users(self._days(period, pool_id)) for pool_id in self.pools}
+        return Savings.of(pools, self.list_prices).total
+
+    def _days(self, period: Sequence[date], pool_id: str) -> list[Totals]:
+        return [self.totals[day, pool_id] for day in period if (day, pool_id) in self.totals]
 
 
 def hours(slot_millis: int) -> str:

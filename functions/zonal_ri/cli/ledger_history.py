@@ -18,7 +18,7 @@ from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.times import to_millis
 from zonal_ri.cli.ledger import open_ledger
 from zonal_ri.ledger import clock
-from zonal_ri.ledger.history import Recorded, read_days
+from zonal_ri.ledger.history import Detail, Recorded, read_days
 from zonal_ri.ledger.table import Table
 
 
@@ -49,11 +49,11 @@ class LedgerHistory:
         """DynamoDB may be deleting older days, in any order."""
         return midnight_before(self.now) - KEPT_DAYS * DAY
 
-    def between(self, since: int, until: int, *, with_counts: bool = False) -> Stretch:
+    def between(self, since: int, until: int, detail: Detail) -> Stretch:
         """The whole UTC days that those times touch."""
         start = max(midnight_before(since), self.oldest)
         before = midnight_before(until - 1) + DAY
-        recorded = read_days(self._table, start, self.now, before, with_counts=with_counts)
+        recorded = read_days(self._table, start, self.now, before, detail=detail)
         end = max(start, min(before, counted_until(recorded.days, self.now)))
         warnings = [f"{damage.id}: {damage.reason}" for damage in recorded.damage]
         if recorded.days and not self.snapshot.complete and end == self.now:

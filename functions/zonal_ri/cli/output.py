@@ -2,15 +2,18 @@
 
 import json
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import fields
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from zonal_ri.accounting.times import HOURS_A_MONTH, iso
 from zonal_ri.cli.streams import note
 from zonal_ri.cli.tables import screen_width
 from zonal_ri.text import printable
+
+_ROWS_AT_ONCE = 2_000
 
 
 def say(line: str = "") -> None:
@@ -36,6 +39,22 @@ def warn(lines: Iterable[str]) -> None:
 
 
 def print_json(value: object, *, sort_keys: bool = False) -> None:
+    print(_as_json(value, sort_keys=sort_keys))
+
+
+def print_long_json(name: str, rows: Iterable[object], rest: Mapping[str, object]) -> None:
+    """An object whose first field is a list that is too long to hold as text."""
+    rows = iter(rows)
+    print(f'{{\n  "{name}": [', end="")
+    separator = ""
+    while some := list(islice(rows, _ROWS_AT_ONCE)):
+        inside = _as_json(some).removeprefix("[").removesuffix("\n]")
+        print(separator + inside.replace("\n", "\n  "), end="")
+        separator = ","
+    print(f"\n  ],{_as_json(rest).removeprefix('{')}")
+
+
+def _as_json(value: object, *, sort_keys: bool = False) -> str:
     """It is ASCII, so no text of a user's can drive a terminal."""
     try:
         compact = json.dumps(value, default=_plain, sort_keys=sort_keys, allow_nan=False)
@@ -44,7 +63,7 @@ def print_json(value: object, *, sort_keys: bool = False) -> None:
         compact = json.dumps(finite, sort_keys=sort_keys)
     import msgspec  # it indents several times faster than json does
 
-    print(msgspec.json.format(compact, indent=2))
+    return msgspec.json.format(compact, indent=2)
 
 
 def fields_of(record: Any) -> dict[str, Any]:

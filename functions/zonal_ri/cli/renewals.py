@@ -1,4 +1,3 @@
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -7,7 +6,7 @@ from typing import Annotated
 import typer
 
 from zonal_ri import aws
-from zonal_ri.accounting.history import DAY, Totals
+from zonal_ri.accounting.history import DAY, Totals, by_pool
 from zonal_ri.accounting.organization import Product
 from zonal_ri.accounting.pools import PoolKey, key_of
 from zonal_ri.billing import holdings as held
@@ -34,6 +33,7 @@ from zonal_ri.cli.output import print_json, say, say_wrapped, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.errors import AwsError, InputError, ZonalRiError
 from zonal_ri.inventory.ec2 import Ec2
+from zonal_ri.ledger.history import Detail
 
 _OLD = timedelta(days=45)
 _MOST_SHOWN = 20
@@ -163,7 +163,7 @@ def _by_the_ledger(
 
 
 def _last_weeks(ledger: LedgerHistory) -> Stretch:
-    return ledger.between(ledger.now - DAYS * DAY, ledger.now, with_counts=True)
+    return ledger.between(ledger.now - DAYS * DAY, ledger.now, Detail.COUNTS)
 
 
 def _listed_prices(
@@ -178,10 +178,7 @@ def _with_steering(
     forecast: Forecast, holdings: Sequence[Holding], history: Stretch, warnings: list[str]
 ) -> Forecast:
     warnings += history.warnings
-    totals: dict[PoolKey, Totals] = defaultdict(Totals)
-    for (_, pool_id), each in history.totals.items():
-        if key := key_of(pool_id):
-            totals[key] = totals[key].plus(each)
+    totals = {key: each for pool_id, each in by_pool(history.totals).items() if (key := key_of(pool_id))}
     warnings += _unpriced_steering(totals)
     return forecast.with_steering(totals, sum((Slots({each.key: each.count}) for each in holdings), Slots()))
 

@@ -34,15 +34,13 @@ def decode_into(day: Day, stored: object) -> Day:
     readings = dict(day.last.readings)
     if found.get("last_at") == day.last.read_at:
         for pool_id, count in running.items():
-            if pool_id in readings and packing.fits([count], [WHOLE]):
+            if pool_id in readings and packing.all_fit([[count]], [WHOLE]):
                 readings[pool_id] = readings[pool_id]._replace(running=count)
     sound = {pool_id: dict(pairs) for pool_id, pairs in seconds_at.items() if _fit_in_a_day(pairs)}
     return day._replace(last=day.last._replace(readings=readings), seconds_at=sound)
 
 
 def _fit_in_a_day(pairs: object) -> bool:
-    if not isinstance(pairs, list) or not all(
-        packing.fits(each, [WHOLE] * 2) and len(each) == 2 for each in pairs
-    ):
+    if not (isinstance(pairs, list) and packing.all_fit(pairs, [WHOLE] * 2) and set(map(len, pairs)) <= {2}):
         return False
     return bool(sum(seconds for _, seconds in pairs) * 1000 <= DAY)

@@ -55,7 +55,7 @@ def _current(item: Item, now: int) -> Elsewhere:
     if valid_until <= now:
         return {}
     rows = packing.unpack(item.get("rows"))
-    if not isinstance(rows, list) or not all(packing.fits(row, _ROW) for row in rows):
+    if not isinstance(rows, list) or not packing.all_fit(rows, _ROW):
         raise LedgerFormatError("its rows cannot be unpacked")
     work = {(item["sk"], row[0], row[1]): Work(*row[2 : len(_ROW)]) for row in rows}
     if any(each.hourly_cost > each.nodes * _MOST_A_NODE for each in work.values()):

@@ -1,6 +1,8 @@
 """The history's items: one for each UTC day, with a row for each pool. See docs/ledger-format.md."""
 
+import sys
 from dataclasses import dataclass
+from enum import IntEnum, auto
 from types import NoneType
 from typing import Any, NamedTuple
 
@@ -29,6 +31,14 @@ _ROW = (
 _IN_A_ROW = 5  # of the fields of `Totals`, and of `Reading`. Their users are stored apart
 _TOTALS = slice(1, 1 + _IN_A_ROW)
 _READING = slice(_TOTALS.stop, len(_ROW))
+
+
+class Detail(IntEnum):
+    """How much of a day to decode. Each includes those before it."""
+
+    HOURS = auto()
+    USERS = auto()
+    COUNTS = auto()
 
 
 class DayItem(NamedTuple):
@@ -83,7 +93,7 @@ def save_day(table: Table, item: DayItem, seen: Item) -> Outcome:
 
 
 def read_days(
-    table: Table, since: int, now: int, before: int | None = None, *, with_counts: bool = False
+    table: Table, since: int, now: int, before: int | None = None, *, detail: Detail = Detail.USERS
 ) -> Recorded:
     """The days from `since` until the midnight `before`, and one on each side, for the time between days."""
     days: list[Day] = []
@@ -93,7 +103,7 @@ def read_days(
         name = Key(HISTORY, stored["sk"]).id
         wanted = stored["sk"] < first_unwanted
         try:
-            day, _, restarted, why_no_users = read_day(stored, with_counts=with_counts)
+            day, _, restarted, why_no_users = read_day(stored, detail)
         except LedgerFormatError as error:
             if wanted:
                 damage.append(Damage(name, f"{error}, so it is left out"))
@@ -114,7 +124,7 @@ def read_days(
     return Recorded(days[::-1], damage[::-1])
 
 
-def read_day(item: Item, *, with_counts: bool = True) -> DayItem:
+def read_day(item: Item, detail: Detail = Detail.COUNTS) -> DayItem:
     """An error gives only the reason."""
     fields.check_format(item)
     first_at = fields.time(item, "first_at")
@@ -137,10 +147,12 @@ def read_day(item: Item, *, with_counts: bool = True) -> DayItem:
         each.idle and each.slot_cost is None and not each.why_no_cost for each in day.last.readings.values()
     ):
         raise LedgerFormatError("one of its rows has idle slots with neither a cost nor a reason")
-    day = counts.decode_into(day, item.get("counts")) if with_counts else day
+    day = counts.decode_into(day, item.get("counts")) if detail >= Detail.COUNTS else day
     restarted = item.get("restarted")
     additions = {pool_id: row[len(_ROW) :] for pool_id, row in rows.items()}
     found = DayItem(day, additions, restarted if isinstance(restarted, str) else None)
+    if detail < Detail.USERS:
+        return found
     try:
         return found._replace(day=users.decode_into(day, item.get("users")))
     except LedgerFormatError as error:
@@ -151,9 +163,9 @@ def _rows(item: Item) -> dict[str, list[Any]]:
     rows = packing.unpack(item.get("rows"))
     if not isinstance(rows, dict):
         raise LedgerFormatError("its rows cannot be unpacked")
-    if not all(POOL_ID.fullmatch(pool_id) and packing.fits(row, _ROW) for pool_id, row in rows.items()):
+    if not (all(map(POOL_ID.fullmatch, rows)) and packing.all_fit(rows.values(), _ROW)):
         raise LedgerFormatError("one of its rows holds a value of the wrong kind")
-    return rows
+    return {sys.intern(pool_id): row for pool_id, row in rows.items()}
 
 
 def _packed(item: DayItem) -> bytes:

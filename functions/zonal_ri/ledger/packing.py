@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from types import NoneType
 from typing import Any
 
@@ -37,13 +37,18 @@ def unpack(packed: Any) -> Any:
     return value if unpacker.eof else None  # only at its end has a stream's checksum been compared
 
 
-def fits(row: object, positions: Sequence[tuple[type, ...]]) -> bool:
-    """A later release may have added positions at the end."""
-    if not isinstance(row, list) or len(row) < len(positions):
+def all_fit(rows: Collection[object], positions: Sequence[tuple[type, ...]]) -> bool:
+    """A column at a time, which is several times faster.
+
+    A later release may have added columns at the end.
+    """
+    lists = [row for row in rows if isinstance(row, list) and len(row) >= len(positions)]
+    if len(lists) < len(rows):
         return False
-    for value, types in zip(row, positions, strict=False):
-        if type(value) not in types:
+    for column, types in zip(zip(*lists, strict=False), positions, strict=False):
+        if not set(map(type, column)).issubset(types):
             return False
-        if isinstance(value, int | float) and not 0 <= value <= _LARGEST_NUMBER:
+        numbers = set(column) - {None} if int in types else ()
+        if not all(0 <= number <= _LARGEST_NUMBER for number in numbers):
             return False
     return True

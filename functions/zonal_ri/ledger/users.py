@@ -5,6 +5,8 @@ They are kept apart from the day's `rows`, so neither their size nor their damag
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 from zonal_ri.accounting.history import HOUR, Day
@@ -23,6 +25,9 @@ _USE = (WHOLE, WHOLE, WHOLE, NUMBER)
 _ROW = (TEXT, *[TEXT_OR_NULL] * 4, *_USE, *_USE)
 _SO_FAR = slice(len(User._fields), len(User._fields) + len(_USE))
 _AT_LAST = slice(_SO_FAR.stop, len(_ROW))
+
+
+_user = lru_cache(_MAX_ROWS)(User)  # the same ones come back day after day
 
 
 class _Row(NamedTuple):
@@ -67,24 +72,23 @@ def decode_into(day: Day, stored: object) -> Day:
     if found.get("first_at") != day.first_at:
         return day
     is_current = found.get("last_at") == day.last.read_at
+    pools = found["pools"]
+    are_lists = all(isinstance(rows, list) for rows in pools.values())
+    if not (are_lists and packing.all_fit(list(chain(*pools.values())), _ROW)):
+        raise LedgerFormatError("one of its users holds a value of the wrong kind")
     totals, readings = dict(day.totals), dict(day.last.readings)
-    for pool_id, rows in found["pools"].items():
-        if not isinstance(rows, list) or not all(packing.fits(row, _ROW) for row in rows):
-            raise LedgerFormatError("one of its users holds a value of the wrong kind")
-        so_far = _column(rows, _SO_FAR)
-        if pool_id not in totals:
-            continue
+    for pool_id in pools.keys() & totals.keys():
+        so_far = _column(pools[pool_id], _SO_FAR)
         if sum(use.total for use in so_far.values()) > totals[pool_id].used:
             raise LedgerFormatError("its users have more time than was used")
-        totals[pool_id] = totals[pool_id]._replace(users=so_far)
+        totals[pool_id] = totals[pool_id].by(so_far)
         if is_current:
-            readings[pool_id] = readings[pool_id]._replace(users=_column(rows, _AT_LAST))
+            readings[pool_id] = readings[pool_id].by(_column(pools[pool_id], _AT_LAST))
     return day._replace(totals=totals, last=day.last._replace(readings=readings))
 
 
 def _column(rows: Iterable[list[Any]], positions: slice) -> dict[User, Use]:
-    uses = {User(*row[: _SO_FAR.start]): Use(*row[positions]) for row in rows}
-    return {user: use for user, use in uses.items() if use.total}
+    return {_user(*row[: _SO_FAR.start]): use for row in rows if (use := Use._make(row[positions])).total}
 
 
 def _by_worth(rows: list[_Row]) -> list[_Row]:

@@ -1,20 +1,25 @@
-"""Two changes to moto's DynamoDB that halve a sweep's time. Neither changes an answer."""
+"""Changes to moto that more than halve a sweep's time. None changes an answer."""
 
 import json
 from base64 import b64encode
+from functools import cache
 from typing import Any
 
+from moto import backends
 from moto.core.responses import ActionResult
 from moto.dynamodb import responses
 from moto.dynamodb.parsing import validators
 
 _WITH_ITEMS = {"GetItem", "Query", "Scan", "UpdateItem"}
+_modules = cache(lambda list_them=backends.list_of_moto_modules: tuple(list_them()))
 
 
 def install() -> None:
     responses.DynamoResult.execute_result = _execute_result  # type: ignore[method-assign]
     # It copies each expression's tree before it edits it, though it parsed that tree for this call alone.
     validators.deepcopy = lambda tree: tree  # type: ignore
+    # It lists its own folders for each request.
+    backends.list_of_moto_modules = _modules
 
 
 def _execute_result(self: ActionResult, context: Any) -> Any:
