@@ -357,6 +357,26 @@ def test_a_clean_stop_cancels_a_move_that_has_not_begun():
     assert (marked(cluster), events(cluster)) == ([], ["RefillStarted", "RefillCancelled"])
 
 
+def test_the_pods_of_a_move_that_karpenter_makes_after_its_cancellation_are_not_moved_again():
+    cluster = paid_gpus(slots=0)
+    cluster.deploy("web", 1, "2", "8Gi", gpus=1)
+    cluster.run(120)
+    cluster.reserve(G5, A, 1)
+    refill = Refilling(cluster)
+    cluster.clock.advance(600)
+    refill()
+    (name,) = marked(cluster)
+    refill.loop.hand_over()
+
+    def moved():
+        return refill.loop.record.history.moved_lately(cluster.seen.cluster().pods, cluster.clock())
+
+    assert moved() == set()
+    cluster.api.delete(cluster.api.get("NodeClaim", name))
+    cluster.run(120)
+    assert len(moved()) == 1
+
+
 def test_an_unreadable_volume_keeps_only_nodes_that_use_volumes():
     with_a_claim = gpu_node("stays", volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": "c"}}])
     cluster = paid_gpus(with_a_claim, gpu_node("goes"), slots=2)

@@ -2,7 +2,6 @@
 
 import json
 from base64 import b64encode
-from functools import cache
 from typing import Any
 
 from moto import backends
@@ -11,7 +10,7 @@ from moto.dynamodb import responses
 from moto.dynamodb.parsing import validators
 
 _WITH_ITEMS = {"GetItem", "Query", "Scan", "UpdateItem"}
-_modules = cache(lambda list_them=backends.list_of_moto_modules: tuple(list_them()))
+_MODULES = tuple(backends.list_of_moto_modules())
 
 
 def install() -> None:
@@ -19,7 +18,7 @@ def install() -> None:
     # It copies each expression's tree before it edits it, though it parsed that tree for this call alone.
     validators.deepcopy = lambda tree: tree  # type: ignore
     # It lists its own folders for each request.
-    backends.list_of_moto_modules = _modules
+    backends.list_of_moto_modules = lambda: _MODULES
 
 
 def _execute_result(self: ActionResult, context: Any) -> Any:

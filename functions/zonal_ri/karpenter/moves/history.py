@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import datetime, timedelta
 from enum import StrEnum
 from typing import Self, TypeVar
@@ -105,17 +105,19 @@ class History(BaseModel):
     def _missed(self) -> list[Entry]:
         return [move for move in self.moves if move.outcome is Outcome.MISSED]
 
-    def moved_lately(self, pods: Iterable[Pod], now: datetime) -> set[str]:
+    def moved_lately(self, pods: Collection[Pod], now: datetime) -> set[str]:
         """The keys of the pods that stand for those evicted in the last hour.
 
         An evicted pod returns under a new name. It is taken to be its owner's first to start after the move,
         of those that are still running, since Karpenter may have moved it again. Any that started during the
         move may be it too.
         """
+        # Karpenter can begin a drift just as we cancel it, so a cancelled move counts once its node has gone.
+        nodes = {pod.node_name for pod in pods}
         moves = [
             move
             for move in self.moves
-            if (move.begun or move.outcome is not Outcome.CANCELLED)
+            if (move.begun or move.outcome is not Outcome.CANCELLED or move.node not in nodes)
             and now - (move.ended_at or now) < _HOUR + _TIME_TO_RETURN
         ]
 
