@@ -2,8 +2,8 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [rbac.yaml, deployment.yaml, watchdog.yaml]
 namespace: zonal-ri
-# Uncomment this to have running pods moved into idle slots. See docs/refill.md.
-# With [refill, consolidate], any move that pays is made. See docs/consolidating.md.
+# Uncomment this to have running pods moved into idle slots. See docs/moving.md.
+# With [refill, consolidate], any move that pays is made. See docs/moving.md.
 # components: [refill]
 
 # Set the image and these three values.

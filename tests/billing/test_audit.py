@@ -40,7 +40,9 @@ def test_the_real_report_gives_awss_totals_and_agrees_in_every_hour(cli):
     with (DATA / "bills/cur-2018-hours.csv").open() as file:
         hours = list(csv.DictReader(file))
     assert found["on_demand_cost"] == pytest.approx(sum(float(each["on_demand_billed"]) for each in hours))
-    assert (agreement(found), found["differences"], found["warnings"]) == ((2208, 2208), [], [])
+    assert (agreement(found), found["differences"]) == ((2208, 2208), [])
+    (warning,) = found["warnings"]
+    assert warning.startswith("this bill has no column for an RI's zone")
     # Those are the hours in which AWS did not cover the smallest size first.
     assert found["hours_with_other_instances"] == 1849
 

@@ -32,7 +32,7 @@ def test_a_healthy_install_passes_with_no_warning_and_is_only_read(stack, cluste
     assert cluster.writes == []
     reads = ("Describe", "Get", "List", "Query", "Simulate", "GET ", "POST /Describe")
     assert [call for call in gate.calls if not call.startswith(reads)] == []
-    manual = (ROOT / "docs/doctor.md").read_text()
+    manual = (ROOT / "docs/runbook.md").read_text()
     assert [check["id"] for check in checks if f"| `{check['id']}` |" not in manual] == []
 
 

@@ -1,1 +1,1 @@
-"""Seeded histories of the real handlers, store and client under faults. docs/promises.md has the method."""
+"""Seeded histories of the real handlers, store and client under faults. docs/testing.md has the method."""

@@ -185,7 +185,7 @@ def test_the_gitops_guides_annotations_reach_no_template(world, cli, tmp_path):
     world.ec2.buy(G5, A, 1)
     given = [catalog(), world.exports(), [original("gpu", ON_DEMAND, types(G5)), node_class()]]
     generated = cli("karpenter", "render", "--cluster=prod", *given).out
-    (kustomization,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/gitops.md").read_text(), re.DOTALL)
+    (kustomization,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/karpenter.md").read_text(), re.DOTALL)
     (tmp_path / "generated.yaml").write_text(generated)
     (tmp_path / "kustomization.yaml").write_text(kustomization)
     built = yaml.safe_load(run("kubectl", "kustomize", tmp_path))

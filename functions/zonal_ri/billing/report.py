@@ -25,6 +25,11 @@ _MOST_HOURS = 5 * 366 * 24
 _A_DAY = 24
 _HALF_AN_INSTANCE = 0.5
 
+_NO_RI_ZONES = (
+    "this bill has no column for an RI's zone, so a Zonal RI may pass for a regional one: "
+    "add the output of aws ec2 describe-reserved-instances with -f"
+)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Report:
@@ -71,7 +76,12 @@ class Report:
             warnings=[*warnings, *_gaps_in(commitments, is_a_members)],
         )
         known = {ri.id: ri.zone if ri.zonal else None for ri in ris if ri.zone or not ri.zonal}
-        return replace(report, commitments=[report._with_its_zone(each, known) for each in commitments])
+        zoned = [report._with_its_zone(each, known) for each in commitments]
+        is_unsure = any(each.kind == RegionalRi.kind and each.id not in known for each in zoned)
+        # FOCUS has no such column, and names the zone on the RI's own rows.
+        if is_unsure and not (report.names_ri_zones or is_focus):
+            report = replace(report, warnings=[*report.warnings, _NO_RI_ZONES])
+        return replace(report, commitments=zoned)
 
     @cached_property
     def is_hourly(self) -> bool:

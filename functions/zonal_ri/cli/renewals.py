@@ -109,7 +109,7 @@ def _by_the_bill(
     last = report.hours.time_of(report.hours.length)
     if datetime.now(UTC) - last > _OLD:
         warnings.append(f"the bill ends on {last.date()}, so this is advice for that time")
-    holdings = _holdings_in(report, source, last, warnings)
+    holdings = _holdings_in(report, source, last)
     running = {each.key: report.hours.zeros() for each in holdings} | report.running()
     running = {key: counts[report.is_covered] for key, counts in running.items()}
     prices = _listed_prices(running, source, warnings) if source.exports.has("PriceList") else {}
@@ -119,7 +119,7 @@ def _by_the_bill(
     return holdings, replace(forecast, whole_bill=whole_bill.costs)
 
 
-def _holdings_in(report: Report, source: BillSource, last: datetime, warnings: list[str]) -> list[Holding]:
+def _holdings_in(report: Report, source: BillSource, last: datetime) -> list[Holding]:
     ris = source.exports.reserved_instances()
     billed = {each.id: each for each in held.from_the_bill(report)}
     recorded = [
@@ -129,12 +129,6 @@ def _holdings_in(report: Report, source: BillSource, last: datetime, warnings: l
         for each in held.from_ec2(ris, None, last)
     ]
     known = {ri.id for ri in ris}
-    unsure = [each for each in report.commitments if not each.is_plan and each.id not in known]
-    if not report.names_ri_zones and any(not (each.item and each.item.zone) for each in unsure):
-        warnings.append(
-            "this bill has no column for an RI's zone, so a Zonal RI may pass for a regional one: "
-            "add the output of aws ec2 describe-reserved-instances with -f"
-        )
     return recorded + [each for each in billed.values() if each.id not in known]
 
 

@@ -45,7 +45,7 @@ def events(view: AwsView, stack: Reading[Stack]) -> Findings:
             f"Only sweeps have counted the latest launches: {some(unheard, most=3)}. A slot that is taken "
             f"without a claim stays on offer for up to a minute{_backlog(view, stack)}",
             "Check the InstanceChanges rule, and the InstanceChange function's trigger and log. "
-            "docs/runbook.md has more under Undelivered events",
+            "docs/runbook.md has more under CloudWatch alarms",
         )
 
 

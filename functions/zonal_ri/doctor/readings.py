@@ -85,9 +85,9 @@ class Reading(Generic[T]):
 
 def _remedy(error: ZonalRiError) -> str:
     if isinstance(error, AccessDeniedError):
-        return "Run doctor with that right. docs/doctor.md lists all that it uses"
+        return "Run doctor with that right. docs/runbook.md lists all that it uses"
     if isinstance(error, KubernetesError) and error.status == _FORBIDDEN:
-        return "Run doctor as a user who has that right. docs/doctor.md lists all that it uses"
+        return "Run doctor as a user who has that right. docs/runbook.md lists all that it uses"
     if isinstance(error, KubernetesError):
         return "Check that kubectl can read it, with the same --kubeconfig and --context"
     if isinstance(error, ConfigurationError):

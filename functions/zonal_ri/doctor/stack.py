@@ -107,7 +107,7 @@ def dead_letters(view: AwsView, stack: Reading[Stack]) -> Findings:
             f"Queue {name} holds {counted(messages, 'event')} that could not be handled. A sweep has the "
             "count right without them",
             f"Read them with `aws sqs receive-message --queue-url {url}`. docs/runbook.md has the rest under "
-            "DeadLetters",
+            "CloudWatch alarms",
         )
     else:
         yield ok(f"Queue {name} is empty")

@@ -1,4 +1,4 @@
-"""Alarms and a dashboard. docs/runbook.md has a section for each alarm."""
+"""Alarms and a dashboard. docs/runbook.md says what to do for each alarm."""
 
 from collections.abc import Sequence
 

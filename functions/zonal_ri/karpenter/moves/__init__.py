@@ -1,4 +1,4 @@
-"""Moves work to where it costs less. docs/refill.md and docs/consolidating.md are the guides.
+"""Moves work to where it costs less. docs/moving.md is the guide.
 
     loop.py           one step of `sync --refill` or `--consolidate`: follow the moves, then plan the next
     turn.py           `consolidate --apply`: one plan, which a person approves, made by the same means

@@ -17,12 +17,12 @@ groups:
         expr: min by (account, pool_id) (zonal_ri_pool_next_expiry_timestamp_seconds) - time() < 30 * 86400 >= 7 * 86400
         labels: {severity: info}
         annotations:
-          summary: "An RI of {{ $labels.pool_id }}{{ with $labels.account }} in {{ . }}{{ end }} ends within 30 days."
+          summary: "An RI of {{ $labels.pool_id }}{{ with $labels.account }} in {{ . }}{{ end }} ends within 30 days. zonal-ri renewals advises on it."
       - alert: ZonalRiExpiresIn7Days
         expr: min by (account, pool_id) (zonal_ri_pool_next_expiry_timestamp_seconds) - time() < 7 * 86400
         labels: {severity: warning}
         annotations:
-          summary: "An RI of {{ $labels.pool_id }}{{ with $labels.account }} in {{ . }}{{ end }} ends within 7 days."
+          summary: "An RI of {{ $labels.pool_id }}{{ with $labels.account }} in {{ . }}{{ end }} ends within 7 days. zonal-ri renewals advises on it."
       - alert: ZonalRiSyncFailing
         expr: time() - max(zonal_ri_sync_last_success_timestamp_seconds) > 60
         for: 5m
