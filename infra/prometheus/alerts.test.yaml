@@ -51,12 +51,12 @@ tests:
         alertname: ZonalRiExpiresIn30Days
         exp_alerts:
           - exp_labels: {pool_id: month, severity: info}
-            exp_annotations: {summary: An RI of month ends within 30 days.}
+            exp_annotations: {summary: An RI of month ends within 30 days. zonal-ri renewals advises on it.}
       - eval_time: 2m
         alertname: ZonalRiExpiresIn7Days
         exp_alerts:
           - exp_labels: {pool_id: week, severity: warning}
-            exp_annotations: {summary: An RI of week ends within 7 days.}
+            exp_annotations: {summary: An RI of week ends within 7 days. zonal-ri renewals advises on it.}
   - name: sync stops succeeding
     interval: 1m
     input_series:

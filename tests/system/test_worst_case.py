@@ -302,7 +302,7 @@ def test_refill_undoes_an_apply_that_was_killed_while_it_drained(live):
         sync = refilling(live)
         live.until(lambda: not marked(live))
         report(live, "undone")
-        live.until(lambda: "took the marks of consolidate --apply off" in sync.log)
+        live.until(lambda: "took the marks of a move off" in sync.log)
         live.until(lambda: live.bill() == 0)
         live.settle(quiet=1)
     report(live, "at the end")
