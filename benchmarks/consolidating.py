@@ -54,12 +54,21 @@ def measure(seed):
 
     fruitless, caps = _timed_step(cluster, sync, min_saving=NO_SAVING_IS_ENOUGH)
     assert not cluster.api.list("Event")
-    cluster.store.remove(cluster.store.list("Pod")[-1])
+    _end_most_pods_of_some_nodes(cluster)
     to_start, more_caps = _timed_step(cluster, sync)
     assert [event["reason"] for event in cluster.api.list("Event")] == ["RefillStarted"]
     at_worst = max(fruitless + STEP_SECONDS, REST_SECONDS) + to_start
     nodes = len(cluster.store.list("Node"))
     return [seed, nodes, *(f"{each:.1f}" for each in (fruitless, to_start, at_worst, max(caps + more_caps)))]
+
+
+def _end_most_pods_of_some_nodes(cluster):
+    """Several, since one may hold a pod that cannot be moved."""
+    nodes = {node["metadata"]["name"] for node in cluster.store.list("Node")[-3:]}
+    pods = [pod for pod in cluster.store.list("Pod") if pod["spec"]["nodeName"] in nodes]
+    for number, pod in enumerate(pods):
+        if number % 5:
+            cluster.store.remove(pod)
 
 
 def _timed_step(cluster, sync, **settings):
