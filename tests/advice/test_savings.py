@@ -55,6 +55,13 @@ def test_no_slot_is_in_two_parts_and_an_idle_cost_is_no_saving(cli, slots, kinds
     assert (found["hourly_saving"], idle_in(found)) == ([0, G4DN, 1.052, 2.058][kinds], [])
 
 
+def test_a_slot_that_an_unlisted_node_fills_is_not_blamed_on_another_account(cli):
+    cluster = scenes.cheap_work_in_a_slot()
+    cluster.cloud.instances.clear()
+    (idle,) = savings(cli, cluster)["stays_idle"]
+    assert "that the count of instances lacks" in idle["why"]
+
+
 @pytest.mark.parametrize(
     "scene",
     [scenes.half_empty_slots, scenes.cheap_work_in_a_slot, scenes.two_for_one],

@@ -169,7 +169,9 @@ def _staying_idle(situation: Situation, after: Preview, relaunched: Counter[str]
 def _why_idle(pool: Offering, after: Preview) -> str:
     survey = after.survey
     if after.view.bill.cost_of(launch=[BilledAs.in_pool(pool)]):
-        return "another account is using its discount, so filling it would save nothing"
+        if len(after.view.supply.commitments.organization.accounts) > 1:
+            return "another account is using its discount, so filling it would save nothing"
+        return "the cluster has nodes in this pool that the count of instances lacks, so it may be full"
     shares = [
         survey.capacity.shares[name] for name, each in survey.takers.items() if each.pool_id == pool.pool_id
     ]
