@@ -35,6 +35,11 @@ def account(folder, instances):
     ec2 = Ec2Model(lambda: datetime.now(UTC))
     fleet.build(ec2, instances, in_each_pool=min(20, instances // len(fleet.POOLS)))
     ec2.launch(*fleet.POOLS[0], tags={"Name": "🚀"})
+    return _save_account(folder, ec2)
+
+
+def _save_account(folder, ec2):
+    """Returns the path of the instances."""
     save(folder / "ris.json", Ec2Api(ec2).call("describe_reserved_instances", {}))
     everything = list(ec2.instances.at(ec2.clock()))
     listing = {"Reservations": [{"OwnerId": ec2.account, "Instances": [each]} for each in everything]}
@@ -59,8 +64,9 @@ def _save_pools(folder, pools):
     ec2 = Ec2Model(lambda: NOW)
     for pool in pools:
         ec2.buy(pool.instance_type, pool.zone, pool.reserved)
-    save(folder / "ris.json", Ec2Api(ec2).call("describe_reserved_instances", {}))
-    save(folder / "instances.json", {"Reservations": []})
+        for _ in range(pool.used):
+            ec2.launch(pool.instance_type, pool.zone)
+    _save_account(folder, ec2)
 
 
 def buy_pools(ec2, count):

@@ -8,12 +8,16 @@ from itertools import count, pairwise
 import pytest
 
 from harness.clusters import node, pod
+from harness.market import NOW
 from harness.objects import catalog, gpu_claim, nodepool
 from harness.world import A
 from tests.consolidation.scenes import C5A, M6A, default, mergeable
 from zonal_ri import NeverSweptError, UnavailableError
+from zonal_ri.accounting.commitments import NOT_GIVEN
 from zonal_ri.accounting.offerings import Damage
 from zonal_ri.consolidation import Cluster, Settings, consolidate
+from zonal_ri.consolidation.planner import make_plan
+from zonal_ri.ledger.supply import require_supply
 from zonal_ri.sandbox.server import TABLE
 from zonal_ri.scheduling import Catalog
 
@@ -81,6 +85,28 @@ def test_with_time_to_spare_a_move_can_be_as_large_as_it_must(loaded):
     cluster = Cluster.parse([*nodes, *pods, default()])
     (move,) = consolidate(cluster, loaded, (), settings, stopwatch=count(0, 0.01).__next__).moves
     assert len(move.remove) >= 11
+
+
+def test_a_plan_that_only_evicts_less_does_not_prolong_the_search(loaded):
+    rng = random.Random(1)
+    nodes = [node(f"n{n}", M6A) for n in range(16)]
+    pods = [
+        pod(f"p{n}", f"n{n % 16}", f"{rng.choice([250, 500, 900])}m", "1Gi")
+        for n in range(rng.randint(30, 45))
+    ]
+    costs = []
+    make_plan(
+        Cluster.parse([*nodes, *pods, default()]),
+        loaded,
+        require_supply((), NOT_GIVEN),
+        Settings(),
+        NOW,
+        stopwatch=lambda: 0,
+        progress=lambda cost, bound: costs.append(cost),
+    )
+    last_gain = costs.index(min(costs))
+    assert last_gain > 0
+    assert len(costs[last_gain + 1 :]) == 25
 
 
 def test_consolidate_fails_without_the_named_table_and_place_goes_on(world, cli, monkeypatch):

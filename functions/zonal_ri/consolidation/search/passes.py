@@ -21,6 +21,7 @@ from zonal_ri.pricing.money import MICROS
 _SMALL_CLUSTER = 12  # candidates
 # Passes without a gain: so many for each candidate, and at most. Gains seldom come 15 passes apart.
 _PATIENCE, _MOST_PATIENCE = 5, 25
+_LEAST_GAIN = 0.001  # of the fleet's cost. A smaller gain is kept, but is no reason to search for longer
 _MOST_TRIES = 8  # at each move
 _KEEP_THRESHOLD = (0.1, 0.9)  # drawn for each node: it goes early if the relaxation keeps less of it
 
@@ -67,10 +68,10 @@ class Search:
 
     def _improve(self, seconds_a_pass: float) -> None:
         """Redoes the best plan from some step on, again and again, with as many tries as the time allows."""
-        last_gain = 0
+        last_gain, cost_at_last_gain = 0, self.best.cost
         for number in count(1):
             out_of_time = self._deadline.left() <= seconds_a_pass * _SHORTEST_USEFUL_PASS
-            optimal = self.best.cost <= self.bound + 1
+            optimal = not _is_gain(self.best.cost, self.bound)
             stalled = number - last_gain > min(_PATIENCE * len(self._problem.candidates), _MOST_PATIENCE)
             if out_of_time or optimal or stalled:
                 return
@@ -84,22 +85,21 @@ class Search:
             share_redone = 1 - kept / (len(steps) + 1)
             seconds_a_try = max(seconds_a_pass * share_redone, _LEAST_SECONDS)
             tries = int(min(_MOST_TRIES, max(1, self._deadline.left() * _PASS_SHARE / seconds_a_try)))
-            if self._make_pass(fleet, Effort(tries, large_moves=number % 2 == 1)):
-                last_gain = number
+            self._make_pass(fleet, Effort(tries, large_moves=number % 2 == 1))
+            if _is_gain(cost_at_last_gain, self.best.cost):
+                last_gain, cost_at_last_gain = number, self.best.cost
 
-    def _make_pass(self, fleet: Fleet, effort: Effort) -> bool:
-        """Adds moves to the fleet. Returns whether it became the best so far."""
+    def _make_pass(self, fleet: Fleet, effort: Effort) -> None:
+        """Adds moves to the fleet, and keeps it if it is the best so far."""
         candidates = self._problem.candidates
         kept = self._guide.kept_share
         unwanted = [node for node in candidates if kept[node] < self._rng.uniform(*_KEEP_THRESHOLD)]
         with suppress(OutOfTimeError):  # the moves made so far stand, because each saves money by itself
             self._make_round(fleet, unwanted, effort, expect_all_to_go=True)
             self._make_round(fleet, candidates, effort, expect_all_to_go=False)
-        better = (fleet.cost, fleet.evictions) < (self.best.cost, self.best.evictions)
-        if better:
+        if (fleet.cost, fleet.evictions) < (self.best.cost, self.best.evictions):
             self.best = fleet
         self._progress(self.best.cost / MICROS, self.bound / MICROS)
-        return better
 
     def _make_round(self, fleet: Fleet, nodes: list[int], effort: Effort, *, expect_all_to_go: bool) -> None:
         Round(
@@ -117,6 +117,10 @@ class Search:
         if answer.step and (step := accepted(fleet, answer.step)):
             fleet.apply(step)
             self._make_pass(fleet, Effort(tries=1, large_moves=True))
+
+
+def _is_gain(cost: float, lower_cost: float) -> bool:
+    return cost - lower_cost > max(_LEAST_GAIN * cost, 1)  # costs are rounded to a millionth of a dollar
 
 
 def _one_move_can_do_anything(problem: Problem) -> bool:
