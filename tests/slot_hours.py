@@ -5,7 +5,6 @@ from datetime import timedelta
 from harness.memory_aws.direct import BEGINNING, Deployment, is_about_slot_hours
 from tests.damage import Account
 from zonal_ri import aws
-from zonal_ri.accounting.history import by_date_and_pool, counted_until
 from zonal_ri.accounting.times import to_millis
 from zonal_ri.catalog import download
 from zonal_ri.handlers.runtime import Runtime
@@ -64,9 +63,7 @@ class Books(Account):
 
     def totals(self):
         """By (date, pool id), since the beginning."""
-        since, now = to_millis(BEGINNING), self.now()
-        days = read_days(self.runtime.reconciler.store.table, since, now).days
-        return by_date_and_pool(days, since, counted_until(days, now))
+        return read_days(self.runtime.reconciler.store.table, to_millis(BEGINNING), self.now()).totals
 
     def minutes(self, pool_id):
         """Slot-minutes (used, idle, unknown), by day of the month."""

@@ -8,7 +8,6 @@ import pytest
 from harness.world import G5, POOL, A
 from tests.damage import EVIDENCE, HEADER, HOUR, OTHER, PUBLIC, Account, packed
 from tests.ledger.last_release import AVAILABLE, released
-from zonal_ri.accounting.history import by_date_and_pool, counted_until
 from zonal_ri.accounting.users import Work
 from zonal_ri.handlers import sweep
 from zonal_ri.ledger.history import read_days
@@ -48,8 +47,8 @@ def test_the_releases_claims_gangs_and_history_are_taken_over(world):
 
 def slot_minutes(account):
     """Used, idle and unknown, over the whole history."""
-    days = read_days(account.runtime.reconciler.store.table, account.now() - HOUR, account.now()).days
-    totals = by_date_and_pool(days, account.now() - HOUR, counted_until(days, account.now())).values()
+    recorded = read_days(account.runtime.reconciler.store.table, account.now() - HOUR, account.now())
+    totals = recorded.totals.values()
     return tuple(sum(getattr(each, name) for each in totals) / 60_000 for name in ("used", "idle", "unknown"))
 
 
@@ -68,14 +67,14 @@ def test_owners_survive_a_rollback_and_are_given_none_of_its_time(world):
         history = "__import__('zonal_ri.ledger.history').ledger.history"
         read = f"{history}.read_days(runtime.reconciler.store.table, 0, {account.now()})"
         assert old(f"[len({read}.damage), len(ledger.snapshot().damage)]") == [0, 0]
-    days = read_days(account.runtime.reconciler.store.table, 0, account.now()).days
+    recorded = read_days(account.runtime.reconciler.store.table, 0, account.now())
     minutes = Counter()
-    for totals in by_date_and_pool(days, 0, counted_until(days, account.now())).values():
+    for totals in recorded.totals.values():
         minutes.update({user.name: use.total / 60_000 for user, use in totals.all_users.items()})
     assert slot_minutes(account) == (7, 7, 0)
     # A minute has an owner if new sweeps began and ended it. Across midnight, the first is enough.
     assert minutes["gpu"] + minutes[None] == pytest.approx(7)
-    assert minutes["gpu"] == 3 or len(days) == 2
+    assert minutes["gpu"] == 3 or len(recorded.days) == 2
 
 
 def counts(account):

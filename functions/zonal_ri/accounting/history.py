@@ -7,18 +7,18 @@ transaction.
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from datetime import date
-from itertools import zip_longest
+from itertools import chain, groupby, pairwise
 from typing import NamedTuple
 
 from zonal_ri.accounting.times import from_millis
-from zonal_ri.accounting.users import NOT_RECORDED, Use, User, added
+from zonal_ri.accounting.users import NOT_RECORDED, Use, User, add_uses
 
 HOUR = 3_600_000
 DAY = 24 * HOUR
 KEPT_DAYS = 397  # the longest that 13 months can be
-NOBODY: Mapping[User, Use] = {}
 
 
 class Reading(NamedTuple):
@@ -35,18 +35,6 @@ class Reading(NamedTuple):
     @property
     def slots(self) -> int:
         return self.used + self.idle + self.unknown
-
-    def by(self, users: Mapping[User, Use]) -> "Reading":
-        return Reading(
-            self.used, self.idle, self.unknown, self.slot_cost, self.why_no_cost, users, self.running
-        )
-
-    def held_for(self, millis: int) -> "Totals":
-        used, idle = self.used * millis, self.idle * millis
-        cost = (self.slot_cost or 0.0) * idle / HOUR
-        why_no_cost = self.why_no_cost if idle and self.slot_cost is None else None
-        users = _shared_out(used, self.users) if self.users else NOBODY
-        return Totals(used, idle, self.unknown * millis, cost, why_no_cost, users)
 
 
 class Totals(NamedTuple):
@@ -71,20 +59,55 @@ class Totals(NamedTuple):
     def all_users(self) -> dict[User, Use]:
         """They add up to the used time."""
         missing = self.used - sum(use.total for use in self.users.values())
-        return added(self.users, [(User(NOT_RECORDED), Use(unpriced=missing))] if missing else [])
+        users = dict(self.users)
+        if missing:
+            add_uses(users, [(User(NOT_RECORDED), Use(unpriced=missing))])
+        return users
 
-    def plus(self, other: "Totals") -> "Totals":
-        return Totals(
-            self.used + other.used,
-            self.idle + other.idle,
-            self.unknown + other.unknown,
-            self.priced_idle_cost + other.priced_idle_cost,
-            self.why_no_cost or other.why_no_cost,
-            added(self.users, other.users.items()) if other.users else self.users,
-        )
 
-    def by(self, users: Mapping[User, Use]) -> "Totals":
-        return Totals(self.used, self.idle, self.unknown, self.priced_idle_cost, self.why_no_cost, users)
+@dataclass(slots=True)
+class Tally:
+    """`Totals` while they are being added up. A new tuple at each step would be slower."""
+
+    used: int = 0
+    idle: int = 0
+    unknown: int = 0
+    priced_idle_cost: float = 0.0
+    why_no_cost: str | None = None
+    users: dict[User, Use] = field(default_factory=dict)
+
+    def add(self, totals: Totals) -> None:
+        used, idle, unknown, cost, why_no_cost, users = totals
+        self._add(used, idle, unknown, cost, why_no_cost)
+        if users:
+            add_uses(self.users, users.items())
+
+    def hold(self, reading: Reading, millis: int) -> None:
+        """Add a time for which the reading stands."""
+        used, idle, unknown = reading.used * millis, reading.idle * millis, reading.unknown * millis
+        if reading.slot_cost is None:
+            self._add(used, idle, unknown, 0.0, reading.why_no_cost if idle else None)
+        else:
+            self._add(used, idle, unknown, reading.slot_cost * idle / HOUR, None)
+        if used and reading.users:
+            add_uses(self.users, _shared_out(used, reading.users))
+
+    def _add(self, used: int, idle: int, unknown: int, cost: float, why_no_cost: str | None) -> None:
+        self.used += used
+        self.idle += idle
+        self.unknown += unknown
+        self.priced_idle_cost += cost
+        self.why_no_cost = self.why_no_cost or why_no_cost
+
+    def totals(self) -> Totals:
+        return Totals(self.used, self.idle, self.unknown, self.priced_idle_cost, self.why_no_cost, self.users)
+
+
+def total_of(parts: Iterable[Totals]) -> Totals:
+    tally = Tally()
+    for part in parts:
+        tally.add(part)
+    return tally.totals()
 
 
 class Survey(NamedTuple):
@@ -116,12 +139,18 @@ class Day(NamedTuple):
         totals, seconds_at = dict(self.totals), dict(self.seconds_at)
         seconds = survey.read_at // 1000 - self.last.read_at // 1000
         for pool_id, reading in _between(self.last, survey.read_at, _slots(survey)).items():
-            since_last = reading.held_for(survey.read_at - self.last.read_at)
-            totals[pool_id] = totals.get(pool_id, Totals()).plus(since_last)
+            tally = Tally()
+            tally.add(totals.get(pool_id, Totals()))
+            tally.hold(reading, survey.read_at - self.last.read_at)
+            totals[pool_id] = tally.totals()
             if reading.running is not None:
                 so_far = seconds_at.get(pool_id, {})
                 seconds_at[pool_id] = {**so_far, reading.running: so_far.get(reading.running, 0) + seconds}
         return self._replace(totals=totals, last=survey, seconds_at=seconds_at)
+
+    def outline(self) -> "Day":
+        """Its times and its `seconds_at`, without the figures that take most of its memory."""
+        return self._replace(first_slots={}, totals={}, last=self.last._replace(readings={}))
 
 
 def midnight_before(time: int) -> int:
@@ -132,64 +161,78 @@ def date_of(time: int) -> date:
     return from_millis(time).date()
 
 
-def counted_until(days: Sequence[Day], now: int) -> int:
+def counted_until(latest: Day | None, now: int) -> int:
     """While the last reading is fresh, the time since it is not unknown: the next sweep will count it."""
-    if days and now <= days[-1].last.valid_until:
-        return days[-1].last.read_at
+    if latest and now <= latest.last.valid_until:
+        return latest.last.read_at
     return now
 
 
-def by_date_and_pool(days: Sequence[Day], since: int, until: int) -> dict[tuple[date, str], Totals]:
-    """All the time from the midnight `since` to `until`, which is a midnight or is after the last sweep.
+def by_date_and_pool(
+    days: Iterable[Day], since: int, before: int, now: int
+) -> dict[tuple[date, str], Totals]:
+    """All the time between two midnights, as far as it is counted.
 
     `days` are in order. The first may be earlier than that time, and the last later.
+    Only two are held at once, so they can be decoded as they are wanted.
     """
-    found: defaultdict[date, dict[str, Totals]] = defaultdict(dict)
-    for time, part in _parts(days, since, until):
-        pools = found[date_of(time)]
-        for pool_id, totals in part.items():
-            if totals.time:
-                pools[pool_id] = pools[pool_id].plus(totals) if pool_id in pools else totals
-    return {(day, pool_id): totals for day in sorted(found) for pool_id, totals in sorted(found[day].items())}
-
-
-def hours_in(totals: Iterable[Totals]) -> Totals:
-    """Their sum, without the users."""
-    used, idle, unknown, costs, reasons, _ = zip(Totals(), *totals, strict=True)
-    return Totals(sum(used), sum(idle), sum(unknown), sum(costs), next(filter(None, reasons), None))
-
-
-def sum_with_users(totals: Collection[Totals]) -> Totals:
-    uses = defaultdict(list)
-    for each in totals:
-        for user, use in each.users.items():
-            uses[user].append(use)
-    return hours_in(totals).by(
-        {user: Use._make(map(sum, zip(*its, strict=True))) for user, its in uses.items()}
-    )
+    found = {}
+    for day, parts in groupby(_parts(days, since, before, now), key=lambda part: date_of(part.start)):
+        pools: defaultdict[str, Tally] = defaultdict(Tally)
+        for part in parts:
+            part.add_to(pools)
+        for pool_id in sorted(pools):
+            if (totals := pools[pool_id].totals()).time:
+                found[day, pool_id] = totals
+    return found
 
 
 def by_pool(totals: Mapping[tuple[date, str], Totals]) -> dict[str, Totals]:
-    days = defaultdict(list)
+    pools: defaultdict[str, Tally] = defaultdict(Tally)
     for (_, pool_id), each in totals.items():
-        days[pool_id].append(each)
-    return {pool_id: sum_with_users(its) for pool_id, its in days.items()}
+        pools[pool_id].add(each)
+    return {pool_id: tally.totals() for pool_id, tally in pools.items()}
 
 
-def _parts(days: Sequence[Day], since: int, until: int) -> Iterator[tuple[int, Mapping[str, Totals]]]:
-    for day, following in zip_longest(days, days[1:]):
-        if since <= day.first_at < until:
-            yield day.first_at, day.totals
+class _Swept(NamedTuple):
+    """The time from a day's first sweep to its last."""
+
+    start: int
+    totals: Mapping[str, Totals]
+
+    def add_to(self, pools: defaultdict[str, Tally]) -> None:
+        for pool_id, totals in self.totals.items():
+            pools[pool_id].add(totals)
+
+
+class _Gap(NamedTuple):
+    """The part of the time between two days that falls on one date."""
+
+    start: int
+    millis: int
+    readings: Mapping[str, Reading]
+
+    def add_to(self, pools: defaultdict[str, Tally]) -> None:
+        for pool_id, reading in self.readings.items():
+            pools[pool_id].hold(reading, self.millis)
+
+
+def _parts(days: Iterable[Day], since: int, before: int, now: int) -> Iterator[_Swept | _Gap]:
+    """In order of time."""
+    for day, following in pairwise(chain(days, [None])):
+        assert day is not None
+        if since <= day.first_at < before:
+            yield _Swept(day.first_at, day.totals)
         if following:
-            end = min(following.first_at, until)
+            end = min(following.first_at, before)
             readings = _between(day.last, following.first_at, following.first_slots)
         else:
-            end = until
+            end = min(counted_until(day, now), before)
             readings = _unseen(day.last, {})
         start = max(day.last.read_at, since)
         while start < end:
             stop = min(midnight_before(start) + DAY, end)
-            yield start, {pool_id: each.held_for(stop - start) for pool_id, each in readings.items()}
+            yield _Gap(start, stop - start, readings)
             start = stop
 
 
@@ -207,23 +250,21 @@ def _unseen(earlier: Survey, later_slots: Mapping[str, int]) -> dict[str, Readin
     }
 
 
-def _shared_out(used: int, users: Mapping[User, Use]) -> dict[User, Use]:
+def _shared_out(used: int, users: Mapping[User, Use]) -> Iterator[tuple[User, Use]]:
     """No instance is tied to an RI, so when there are more of them than slots, each has an equal part."""
-    instances = sum(use.total for use in users.values())
-    if not (used and instances):
-        return {}
+    instances = 0
+    for use in users.values():
+        instances += use.total
+    if not instances:
+        return
     hours_each = used / instances / HOUR
-    shares = {}
-    counted = time = 0
-    for user, (*counts, cost_elsewhere) in users.items():
-        times = []
-        for count in counts:
-            # The running total is what is rounded, so that the parts add up exactly.
-            counted += count
-            times.append(used * counted // instances - time)
-            time += times[-1]
-        shares[user] = Use._make((*times, cost_elsewhere * hours_each))
-    return shares
+    left_over = 0
+    for user, use in users.items():
+        # What one division leaves over goes into the next, so that the parts add up exactly.
+        own_choice, left_over = divmod(used * use.own_choice + left_over, instances)
+        priced, left_over = divmod(used * use.priced + left_over, instances)
+        unpriced, left_over = divmod(used * use.unpriced + left_over, instances)
+        yield user, Use(own_choice, priced, unpriced, use.cost_elsewhere * hours_each)
 
 
 def _slots(survey: Survey) -> dict[str, int]:

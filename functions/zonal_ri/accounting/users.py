@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from zonal_ri.accounting.instances import Instance
 from zonal_ri.accounting.offerings import GENERATED_PREFIX
@@ -12,8 +12,6 @@ from zonal_ri.accounting.owners import Launcher
 UNOWNED = "unowned"  # its tags name no launcher that we know
 OTHERS = "others"  # the smallest users together, when there are too many to store
 NOT_RECORDED = "not-recorded"  # no sweep noted whose the instances were
-
-Key = TypeVar("Key")
 
 
 class User(NamedTuple):
@@ -76,11 +74,10 @@ class Work(NamedTuple):
 Elsewhere = Mapping[tuple[str, str, str], Work]
 
 
-def added(one: Mapping[Key, Use], more: Iterable[tuple[Key, Use]]) -> dict[Key, Use]:
-    both = dict(one)
-    for key, use in more:
-        both[key] = both[key].plus(use) if key in both else use
-    return both
+def add_uses(users: dict[User, Use], more: Iterable[tuple[User, Use]]) -> None:
+    for user, use in more:
+        so_far = users.get(user)
+        users[user] = use if so_far is None else so_far.plus(use)
 
 
 def users_of(
@@ -102,4 +99,6 @@ def users_of(
         unmatched[user.owner] = left - priced
         cost = work.hourly_cost * priced / work.nodes if priced else 0.0
         uses.append((user._replace(name=work.original), Use(0, priced, instances - priced, cost)))
-    return added({}, uses)
+    users: dict[User, Use] = {}
+    add_uses(users, uses)
+    return users

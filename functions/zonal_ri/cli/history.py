@@ -149,7 +149,7 @@ def _why_empty(recorded: Recorded, start: int, before: int) -> str:
         return "No history yet: it begins with the first sweep after the stack is updated."
     if recorded.days[0].first_at >= before:
         return f"No history until {date_of(before - DAY)}: it begins on {date_of(recorded.days[0].first_at)}."
-    last = [day for day in recorded.days if day.first_at < before][-1].last
-    if any(reading.slots for reading in last.readings.values()):
+    latest = recorded.days[-1]
+    if latest.first_at < before and any(reading.slots for reading in latest.last.readings.values()):
         return "No slot-hours yet: they run from one sweep to the next. Try again in a minute."
     return f"No slot-hours since {date_of(start)}: the sweeps found no Zonal RI that counts."

@@ -3,8 +3,9 @@
 import csv
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import date
 from enum import StrEnum
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 from zonal_ri.accounting.history import HOUR, Totals
@@ -55,7 +56,7 @@ def rows(statement: Statement, split: Split) -> Iterable[Row]:
     savings = statement.savings
     match split:
         case Split.DAY:
-            return (_day(day.isoformat(), pool_id, each) for (day, pool_id), each in statement.totals.items())
+            return (_day(day, pool_id, each) for (day, pool_id), each in statement.totals.items())
         case Split.POOL:
             return [
                 _pool(pool_id, each, savings.by_pool[pool_id]) for pool_id, each in statement.pools.items()
@@ -68,18 +69,18 @@ def rows(statement: Statement, split: Split) -> Iterable[Row]:
 
 def print_csv(statement: Statement, split: Split) -> None:
     blank_rows: Mapping[Split, Row] = {
-        Split.DAY: _day("", "", Totals()),
+        Split.DAY: _day(date.min, "", Totals()),
         Split.POOL: _pool("", Totals(), Saving()),
         Split.OWNER: owner_fields(User(UNOWNED)) | _saving(Saving()),
         Split.TAG: tag_fields(Tag(None, None)) | _saving(Saving()),
     }
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(blank_rows[split].keys())
-    writer.writerows(map(_cell, row.values()) for row in rows(statement, split))
+    writer.writerows(map(_cells, rows(statement, split)))
 
 
-def _day(day: str, pool_id: str, totals: Totals) -> Row:
-    return {"date": day, "pool_id": pool_id, **_figures(totals)}
+def _day(day: date, pool_id: str, totals: Totals) -> Row:
+    return {"date": _iso_date(day), "pool_id": pool_id, **_figures(totals)}
 
 
 def _pool(pool_id: str, totals: Totals, saving: Saving) -> Row:
@@ -111,7 +112,14 @@ def _saving(saving: Saving) -> Row:
     }
 
 
+@cache
+def _iso_date(day: date) -> str:
+    return day.isoformat()
+
+
+@lru_cache
 def _hours(slot_millis: int) -> float:
+    """Rounding is slow, and most of a day's figures are zero or some slots' whole day."""
     return round(slot_millis / HOUR, 6)
 
 
@@ -119,8 +127,8 @@ def _dollars(amount: float | None) -> float | None:
     return None if amount is None else round(amount, 6)
 
 
-def _cell(value: str | float | None) -> str | float | None:
-    return _text_cell(value) if isinstance(value, str) else value
+def _cells(row: Row) -> list[str | float | None]:
+    return [_text_cell(value) if isinstance(value, str) else value for value in row.values()]
 
 
 @cache

@@ -4,9 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, timedelta
 from importlib.resources import files
 
-from zonal_ri.accounting.history import HOUR, Totals
+from zonal_ri.accounting.history import HOUR, Totals, total_of
 from zonal_ri.accounting.pools import key_of, region_of
-from zonal_ri.accounting.slot_savings import Saving, sum_of
+from zonal_ri.accounting.slot_savings import Saving, Savings, sum_of
 from zonal_ri.accounting.users import User
 from zonal_ri.cli.history_plots import Series, figure, share, strip, swatch
 from zonal_ri.cli.history_statement import Statement, bases, dollars, hours, percent, saved, why_unpriced
@@ -130,8 +130,11 @@ def _caveats(statement: Statement) -> Markup | None:
 
 def _charts(statement: Statement) -> Content:
     periods = statement.periods(_MOST_BARS)
-    totals = [statement.in_period(period) for period in periods]
-    savings = [statement.saved_in(period) for period in periods]
+    totals, savings = [], []
+    for period in periods:
+        pools = statement.pools_in(period)
+        totals.append(total_of(pools.values()))
+        savings.append(Savings.of(pools, statement.list_prices).total)
     saved_on = [
         Series("Cost elsewhere", "elsewhere", [each.elsewhere for each in savings]),
         Series("List price", "list", [each.list_price for each in savings]),

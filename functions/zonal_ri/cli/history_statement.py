@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta
 from functools import cached_property
-from itertools import chain
 from math import ceil
 
-from zonal_ri.accounting.history import HOUR, Totals, hours_in, sum_with_users
+from zonal_ri.accounting.history import HOUR, Totals, total_of
 from zonal_ri.accounting.slot_savings import Saving, Savings
 
 UNKNOWN_SHARE = 0.1  # with this much of it unknown, a day's bar would mislead
@@ -29,7 +28,7 @@ class Statement:
 
     @cached_property
     def total(self) -> Totals:
-        return hours_in(self.by_pool.values())
+        return total_of(self.by_pool.values())
 
     @cached_property
     def pools(self) -> dict[str, Totals]:
@@ -53,15 +52,11 @@ class Statement:
         step = ceil(len(dates) / most)
         return [dates[n : n + step] for n in range(0, len(dates), step)]
 
-    def in_period(self, period: Sequence[date], pool_id: str | None = None) -> Totals:
-        return hours_in(chain(*(self._days(period, each) for each in ([pool_id] if pool_id else self.pools))))
+    def in_period(self, period: Sequence[date], pool_id: str) -> Totals:
+        return total_of(each for day in period if (each := self.totals.get((day, pool_id))))
 
-    def saved_in(self, period: Sequence[date]) -> Saving:
-        pools = {pool_id: sum_with_users(self._days(period, pool_id)) for pool_id in self.pools}
-        return Savings.of(pools, self.list_prices).total
-
-    def _days(self, period: Sequence[date], pool_id: str) -> list[Totals]:
-        return [self.totals[day, pool_id] for day in period if (day, pool_id) in self.totals]
+    def pools_in(self, period: Sequence[date]) -> dict[str, Totals]:
+        return {pool_id: self.in_period(period, pool_id) for pool_id in self.pools}
 
 
 def hours(slot_millis: int) -> str:

@@ -6,14 +6,7 @@ from datetime import date
 from typing import NamedTuple, Self
 
 from zonal_ri import aws
-from zonal_ri.accounting.history import (
-    DAY,
-    KEPT_DAYS,
-    Totals,
-    by_date_and_pool,
-    counted_until,
-    midnight_before,
-)
+from zonal_ri.accounting.history import DAY, KEPT_DAYS, Totals, counted_until, midnight_before
 from zonal_ri.accounting.offerings import Snapshot
 from zonal_ri.accounting.times import to_millis
 from zonal_ri.cli.ledger import open_ledger
@@ -54,8 +47,9 @@ class LedgerHistory:
         start = max(midnight_before(since), self.oldest)
         before = midnight_before(until - 1) + DAY
         recorded = read_days(self._table, start, self.now, before, detail=detail)
-        end = max(start, min(before, counted_until(recorded.days, self.now)))
+        latest = recorded.days[-1] if recorded.days else None
+        end = max(start, min(before, counted_until(latest, self.now)))
         warnings = [f"{damage.id}: {damage.reason}" for damage in recorded.damage]
-        if recorded.days and not self.snapshot.complete and end == self.now:
+        if latest and not self.snapshot.complete and end == self.now:
             warnings.append("no sweep has counted every pool lately, so some recent time is unknown")
-        return Stretch(recorded, start, end, by_date_and_pool(recorded.days, start, end), warnings)
+        return Stretch(recorded, start, end, recorded.totals, warnings)

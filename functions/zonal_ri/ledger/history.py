@@ -1,12 +1,25 @@
 """The history's items: one for each UTC day, with a row for each pool. See docs/ledger-format.md."""
 
-import sys
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from enum import IntEnum, auto
+from functools import lru_cache
 from types import NoneType
 from typing import Any, NamedTuple
 
-from zonal_ri.accounting.history import DAY, KEPT_DAYS, Day, Reading, Survey, Totals, date_of, midnight_before
+from zonal_ri.accounting.history import (
+    DAY,
+    KEPT_DAYS,
+    Day,
+    Reading,
+    Survey,
+    Totals,
+    by_date_and_pool,
+    date_of,
+    midnight_before,
+)
 from zonal_ri.accounting.offerings import Damage
 from zonal_ri.accounting.pools import POOL_ID
 from zonal_ri.accounting.times import MAX_SKEW
@@ -18,6 +31,8 @@ from zonal_ri.ledger.table import Item, Key, Outcome, Table, assignments, unchan
 
 MAX_PACKED_BYTES = 390_000
 _DAYS_A_PAGE = 32  # this month, and the day before it
+_POOL_IDS_KEPT = 10_000
+_WRONG_KIND = "one of its rows holds a value of the wrong kind"
 
 # The types that each position of a row may have: the slots at the first sweep, `Totals`, the last `Reading`.
 _ROW = (
@@ -29,7 +44,8 @@ _ROW = (
     TEXT_OR_NULL,
 )
 _IN_A_ROW = 5  # of the fields of `Totals`, and of `Reading`. Their users are stored apart
-_TOTALS = slice(1, 1 + _IN_A_ROW)
+_USED = 1
+_TOTALS = slice(_USED, _USED + _IN_A_ROW)
 _READING = slice(_TOTALS.stop, len(_ROW))
 
 
@@ -51,7 +67,8 @@ class DayItem(NamedTuple):
 
 @dataclass(frozen=True)
 class Recorded:
-    days: list[Day]  # in order
+    days: list[Day]  # in order. All but the last are outlines, since their figures are in `totals`
+    totals: Mapping[tuple[date, str], Totals]  # by date and pool id
     damage: list[Damage]
 
 
@@ -96,32 +113,59 @@ def read_days(
     table: Table, since: int, now: int, before: int | None = None, *, detail: Detail = Detail.USERS
 ) -> Recorded:
     """The days from `since` until the midnight `before`, and one on each side, for the time between days."""
+    before = midnight_before(now) + DAY if before is None else before
     days: list[Day] = []
-    damage = []
-    first_unwanted = day_key(now + DAY if before is None else before).sk
+    damage: list[Damage] = []
+
+    def one_at_a_time() -> Iterator[Day]:
+        """Decoded together, 13 months of 500 pools would take 200 MB."""
+        for found in _days_and_damage(_items_from(table, since, now), since, before, now, detail):
+            if isinstance(found, Damage):
+                damage.append(found)
+                continue
+            if days:
+                days[-1] = days[-1].outline()
+            days.append(found)
+            yield found
+
+    totals = by_date_and_pool(one_at_a_time(), since, before, now)
+    return Recorded(days, totals, damage)
+
+
+def _items_from(table: Table, since: int, now: int) -> list[Item]:
+    """In order, from the last day before `since` that can be read."""
+    items = []
     for stored in table.query_back_from(day_key(now), page_size=_DAYS_A_PAGE):
+        items.append(stored)
+        with suppress(LedgerFormatError):
+            if fields.time(stored, "first_at") < since and read_day(stored, Detail.HOURS):
+                break
+    return items[::-1]
+
+
+def _days_and_damage(
+    items: list[Item], since: int, before: int, now: int, detail: Detail
+) -> Iterator[Day | Damage]:
+    for stored in items:
         name = Key(HISTORY, stored["sk"]).id
-        wanted = stored["sk"] < first_unwanted
+        wanted = stored["sk"] < day_key(before).sk
         try:
             day, _, restarted, why_no_users = read_day(stored, detail)
         except LedgerFormatError as error:
             if wanted:
-                damage.append(Damage(name, f"{error}, so it is left out"))
+                yield Damage(name, f"{error}, so it is left out")
             continue
         if not wanted:
-            days = [day]
-            continue
+            yield day
+            return
+        if why_no_users and day.first_at >= since:
+            yield Damage(name, f"{why_no_users}, so its used time has no owners")
+        if restarted and day.first_at >= since:
+            yield Damage(name, f"{restarted}. It was started again, and its earlier hours are lost")
         if day.last.read_at > now + MAX_SKEW:
-            damage.append(Damage(name, "it runs past the present: a sweep's clock was wrong"))
+            yield Damage(name, "it runs past the present: a sweep's clock was wrong")
         if day.first_at <= now:
-            days.append(day)
-        if day.first_at < since:
-            break
-        if restarted:
-            damage.append(Damage(name, f"{restarted}. It was started again, and its earlier hours are lost"))
-        if why_no_users:
-            damage.append(Damage(name, f"{why_no_users}, so its used time has no owners"))
-    return Recorded(days[::-1], damage[::-1])
+            yield day
 
 
 def read_day(item: Item, detail: Detail = Detail.COUNTS) -> DayItem:
@@ -135,37 +179,44 @@ def read_day(item: Item, detail: Detail = Detail.COUNTS) -> DayItem:
     if not last_at <= valid_until <= last_at + LONGEST_MAX_AGE:
         raise LedgerFormatError("its valid_until is not max age after its last_at")
     rows = _rows(item)
-    day = Day(
-        first_at=first_at,
-        first_slots={pool_id: row[0] for pool_id, row in rows.items()},
-        totals={pool_id: Totals(*row[_TOTALS]) for pool_id, row in rows.items()},
-        last=Survey(
-            last_at, valid_until, {pool_id: Reading(*row[_READING]) for pool_id, row in rows.items()}
-        ),
-    )
-    if any(
-        each.idle and each.slot_cost is None and not each.why_no_cost for each in day.last.readings.values()
-    ):
-        raise LedgerFormatError("one of its rows has idle slots with neither a cost nor a reason")
-    day = counts.decode_into(day, item.get("counts")) if detail >= Detail.COUNTS else day
+    found, why_no_users = users.Users(), None
+    if detail >= Detail.USERS:
+        used = {pool_id: row[_USED] for pool_id, row in rows.items()}
+        try:
+            found = users.decode(item.get("users"), first_at, last_at, used)
+        except LedgerFormatError as error:
+            why_no_users = str(error)
+    first_slots, totals, readings, additions = {}, {}, {}, {}
+    for pool_id, row in rows.items():
+        reading = Reading._make((*row[_READING], found.at_last.get(pool_id, {}), None))
+        if reading.idle and reading.slot_cost is None and not reading.why_no_cost:
+            raise LedgerFormatError("one of its rows has idle slots with neither a cost nor a reason")
+        first_slots[pool_id] = row[0]
+        totals[pool_id] = Totals._make((*row[_TOTALS], found.so_far.get(pool_id, {})))
+        readings[pool_id] = reading
+        additions[pool_id] = row[_READING.stop :]
+    day = Day(first_at, first_slots, totals, Survey(last_at, valid_until, readings))
+    if detail >= Detail.COUNTS:
+        day = counts.decode_into(day, item.get("counts"))
     restarted = item.get("restarted")
-    additions = {pool_id: row[len(_ROW) :] for pool_id, row in rows.items()}
-    found = DayItem(day, additions, restarted if isinstance(restarted, str) else None)
-    if detail < Detail.USERS:
-        return found
-    try:
-        return found._replace(day=users.decode_into(day, item.get("users")))
-    except LedgerFormatError as error:
-        return found._replace(why_no_users=str(error))
+    return DayItem(day, additions, restarted if isinstance(restarted, str) else None, why_no_users)
 
 
 def _rows(item: Item) -> dict[str, list[Any]]:
     rows = packing.unpack(item.get("rows"))
     if not isinstance(rows, dict):
         raise LedgerFormatError("its rows cannot be unpacked")
-    if not (all(map(POOL_ID.fullmatch, rows)) and packing.all_fit(rows.values(), _ROW)):
-        raise LedgerFormatError("one of its rows holds a value of the wrong kind")
-    return {sys.intern(pool_id): row for pool_id, row in rows.items()}
+    if not packing.all_fit(rows.values(), _ROW):
+        raise LedgerFormatError(_WRONG_KIND)
+    return {_pool_id(name): row for name, row in rows.items()}
+
+
+@lru_cache(_POOL_IDS_KEPT)
+def _pool_id(name: str) -> str:
+    """The same ones come back day after day, so each is checked once and held once."""
+    if not POOL_ID.fullmatch(name):
+        raise LedgerFormatError(_WRONG_KIND)
+    return name
 
 
 def _packed(item: DayItem) -> bytes:

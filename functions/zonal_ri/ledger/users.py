@@ -4,10 +4,10 @@ They are kept apart from the day's `rows`, so neither their size nor their damag
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from zonal_ri.accounting.history import HOUR, Day
 from zonal_ri.accounting.users import OTHERS, Use, User
@@ -23,11 +23,19 @@ _USUAL_NAMES = 60  # the characters in an ordinary row's names
 
 _USE = (WHOLE, WHOLE, WHOLE, NUMBER)
 _ROW = (TEXT, *[TEXT_OR_NULL] * 4, *_USE, *_USE)
-_SO_FAR = slice(len(User._fields), len(User._fields) + len(_USE))
+_USER = slice(len(User._fields))
+_SO_FAR = slice(_USER.stop, _USER.stop + len(_USE))
 _AT_LAST = slice(_SO_FAR.stop, len(_ROW))
 
 
 _user = lru_cache(_MAX_ROWS)(User)  # the same ones come back day after day
+
+
+class Users(NamedTuple):
+    """Each is by pool id."""
+
+    so_far: Mapping[str, Mapping[User, Use]] = {}
+    at_last: Mapping[str, Mapping[User, Use]] = {}
 
 
 class _Row(NamedTuple):
@@ -62,33 +70,35 @@ def encode(day: Day, room: int) -> bytes | None:
         rows = _merged([*others, *named[:kept], *(row.vaguer() for row in named[kept:])])
 
 
-def decode_into(day: Day, stored: object) -> Day:
-    """An older sweep moves a day on, or starts it again, and leaves this attribute as it was."""
+def decode(stored: object, first_at: int, last_at: int, used: Mapping[str, int]) -> Users:
+    """The times are the day's, and `used` is each pool's used time in it.
+
+    An older sweep moves a day on, or starts it again, and leaves this attribute as it was.
+    """
     if stored is None:
-        return day
+        return Users()
     found = packing.unpack(stored)
     if not isinstance(found, dict) or not isinstance(found.get("pools"), dict):
         raise LedgerFormatError("its users cannot be unpacked")
-    if found.get("first_at") != day.first_at:
-        return day
-    is_current = found.get("last_at") == day.last.read_at
+    if found.get("first_at") != first_at:
+        return Users()
     pools = found["pools"]
     are_lists = all(isinstance(rows, list) for rows in pools.values())
     if not (are_lists and packing.all_fit(list(chain(*pools.values())), _ROW)):
         raise LedgerFormatError("one of its users holds a value of the wrong kind")
-    totals, readings = dict(day.totals), dict(day.last.readings)
-    for pool_id in pools.keys() & totals.keys():
-        so_far = _column(pools[pool_id], _SO_FAR)
-        if sum(use.total for use in so_far.values()) > totals[pool_id].used:
+    so_far: dict[str, dict[User, Use]] = {pool_id: {} for pool_id in used}
+    at_last: dict[str, dict[User, Use]] = {pool_id: {} for pool_id in used}
+    for pool_id, time_left in used.items():
+        for row in pools.get(pool_id, ()):
+            user, time, instances = _user(*row[_USER]), Use(*row[_SO_FAR]), Use(*row[_AT_LAST])
+            if total := time.total:
+                so_far[pool_id][user] = time
+                time_left -= total
+            if instances.total:
+                at_last[pool_id][user] = instances
+        if time_left < 0:
             raise LedgerFormatError("its users have more time than was used")
-        totals[pool_id] = totals[pool_id].by(so_far)
-        if is_current:
-            readings[pool_id] = readings[pool_id].by(_column(pools[pool_id], _AT_LAST))
-    return day._replace(totals=totals, last=day.last._replace(readings=readings))
-
-
-def _column(rows: Iterable[list[Any]], positions: slice) -> dict[User, Use]:
-    return {_user(*row[: _SO_FAR.start]): use for row in rows if (use := Use._make(row[positions])).total}
+    return Users(so_far, at_last if found.get("last_at") == last_at else {})
 
 
 def _by_worth(rows: list[_Row]) -> list[_Row]:
