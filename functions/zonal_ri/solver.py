@@ -1,6 +1,6 @@
 """Linear and integer programs, solved by HiGHS."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import accumulate, chain
@@ -59,16 +59,12 @@ class Program:
         seconds: float = inf,
         start: Sequence[float] = (),
         gap: float = 0,
-        presolve: bool = False,
     ) -> Solution:
-        """`relaxed` lets every column take fractions. `start` is a known solution to improve on.
-
-        `presolve` leaves a linear program to HiGHS's defaults, which suit one that is not just a matching.
-        """
+        """`relaxed` lets every column take fractions. `start` is a known solution to improve on."""
         if not self._costs:
             return self._solve_without_columns()
         integral = not relaxed and any(self._whole)
-        highs = _configured(seconds, gap, primal=not (integral or presolve))
+        highs = _configured(seconds, gap, primal=not integral)
         highs.passModel(self._model(integral))
         if len(start):
             given = highspy.HighsSolution()
@@ -76,6 +72,22 @@ class Program:
             highs.setSolution(given)
         _run(highs)
         return _read_solution(highs, integral)
+
+    def solve_adding_columns(self, add_columns: Callable[[NDArray[np.float64]], None]) -> Solution:
+        """Relaxed. `add_columns` is given each optimum's duals, until it adds no column."""
+        highs = _configured(inf, 0, primal=True)
+        highs.passModel(self._model(integral=False))
+        while True:
+            known = len(self._costs)
+            _run(highs)  # it goes on from its last answer
+            solution = _read_solution(highs, integral=False) if known else self._solve_without_columns()
+            if solution.optimal:
+                add_columns(solution.duals)
+            costs, most = self._costs[known:], self._most[known:]
+            if not costs:
+                return solution
+            starts, rows, values = _sparse(self._entries[known:])
+            highs.addCols(len(costs), costs, np.zeros(len(costs)), most, len(rows), starts, rows, values)
 
     def _solve_without_columns(self) -> Solution:
         feasible = all(low <= 0 <= high for low, high in zip(self._lowest, self._highest, strict=True))
@@ -91,13 +103,19 @@ class Program:
         model.num_row_ = len(self._lowest)
         model.row_lower_ = self._lowest
         model.row_upper_ = self._highest
-        model.a_matrix_.start_ = [0, *accumulate(map(len, self._entries))]
-        model.a_matrix_.index_ = list(chain.from_iterable(self._entries))
-        model.a_matrix_.value_ = list(chain.from_iterable(entries.values() for entries in self._entries))
+        model.a_matrix_.start_, model.a_matrix_.index_, model.a_matrix_.value_ = _sparse(self._entries)
         if integral:
             types = highspy.HighsVarType
             model.integrality_ = [types.kInteger if whole else types.kContinuous for whole in self._whole]
         return model
+
+
+def _sparse(columns: Sequence[dict[int, float]]) -> tuple[list[int], list[int], list[float]]:
+    """As HiGHS takes a matrix: where each column starts, and each entry's row and value."""
+    starts = [0, *accumulate(map(len, columns))]
+    rows = list(chain.from_iterable(columns))
+    values = list(chain.from_iterable(entries.values() for entries in columns))
+    return starts, rows, values
 
 
 def _configured(seconds: float, gap: float, *, primal: bool) -> highspy.Highs:

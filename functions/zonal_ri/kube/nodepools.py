@@ -264,7 +264,7 @@ class NodeClaim(Labelled):
     def marked_by_apply(self) -> bool:
         return any(key.startswith(APPLY_PREFIX) for key in self.metadata.annotations)
 
-    @property
+    @cached_property
     def nodepool(self) -> str | None:
         """Its NodePool's name: from its label, or else its requirements, or else its owner."""
         return self.metadata.labels.get(labels.NODEPOOL) or self._required_nodepool or self.owner("NodePool")

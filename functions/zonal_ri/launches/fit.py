@@ -8,7 +8,7 @@ import numpy as np
 
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.kube import labels
-from zonal_ri.kube.nodepools import NodeClaim
+from zonal_ri.kube.nodepools import NodeClaim, NodePool
 from zonal_ri.kube.requirements import Requirements
 from zonal_ri.launches.axes import Axes, Cell, Mask
 from zonal_ri.launches.grid import Check, Grid
@@ -52,7 +52,8 @@ def fit(launches: LaunchModel, claim: NodeClaim, obtainable: Mask, *, allow_acce
     types is no reason to launch eight GPUs.
     """
     requests = claim.spec.resources.requests
-    requirements, grid = _narrowed_by_nodepool(launches, claim)
+    nodepool = launches.manifests.nodepools.get(claim.nodepool or "")
+    requirements, grid = _narrowed_by_nodepool(launches, claim, nodepool)
     launches.warn_of_launches_under(grid.node_class)
     checks = grid.launch_checks(requirements, requests)
     allowed = grid.passing(checks)
@@ -69,7 +70,7 @@ def fit(launches: LaunchModel, claim: NodeClaim, obtainable: Mask, *, allow_acce
         allow_accelerated=allow_accelerated,
     ):
         set_checks.append(Check(grid.axes.plain, partial(_not_plain, grid.axes)))
-    not_ready = why_not_ready(launches.manifests.nodepools.get(claim.nodepool or ""), grid.node_class)
+    not_ready = why_not_ready(nodepool, grid.node_class)
     later_checks = [*set_checks, *([_failing_all(not_ready)] if not_ready else grid.obstacles)]
     for check in later_checks:
         allowed &= check.passes
@@ -100,21 +101,22 @@ def why_not_in_pool(grid: Grid, checks: Iterable[Check], pool: Offering) -> str 
     return grid.why_not(checks, cell)
 
 
-def _narrowed_by_nodepool(launches: LaunchModel, claim: NodeClaim) -> tuple[Requirements, Grid]:
+def _narrowed_by_nodepool(
+    launches: LaunchModel, claim: NodeClaim, nodepool: NodePool | None
+) -> tuple[Requirements, Grid]:
     """The NodeClaim's requirements and grid, with its NodePool's settings if that was given."""
     requirements = claim.spec.requirements
     node_class_ref = claim.spec.node_class_ref
     node_labels = dict(claim.metadata.labels)
     kubelet = claim.kubelet
-    nodepools = launches.manifests.nodepools
-    if nodepool := nodepools.get(claim.nodepool or ""):
+    if nodepool:
         requirements &= nodepool.requirements
         node_class_ref = node_class_ref or nodepool.spec.template.spec.node_class_ref
         node_labels = nodepool.node_labels
         kubelet = kubelet or nodepool.kubelet
     elif claim.nodepool:
         node_labels[labels.NODEPOOL] = claim.nodepool
-        if nodepools:
+        if launches.manifests.nodepools:
             launches.warn(f"NodePool {claim.nodepool} was not given, so it does not narrow its NodeClaims")
     if claim.spec.resources.requests.get(POD_ENI):
         launches.warn(

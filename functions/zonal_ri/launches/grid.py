@@ -135,6 +135,10 @@ class Grid:
             zone, instance_type, node_class.platform, self.tenancy, capacity_type, node_class.auto_mode
         )
 
+    def billed_at(self, index: int) -> BilledAs:
+        """`index` is in the flattened grid."""
+        return self.billed_as(Cell(*map(int, np.unravel_index(index, self.axes.shape))))
+
     def billed_as_all(self) -> Iterator[BilledAs]:
         """As EC2 sees them, in the order of the flattened grid."""
         for capacity_type, zone, name in product(CAPACITY_TYPES, self.axes.zones, self.axes.type_index):

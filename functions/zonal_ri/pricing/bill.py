@@ -72,8 +72,8 @@ class Bill:
         removed, removed_in_auto_mode = _split_by_biller(Counter(remove))
         return replace(
             self,
-            fleet=self.fleet + launched - removed,
-            in_auto_mode=self.in_auto_mode + launched_in_auto_mode - removed_in_auto_mode,
+            fleet=_changed(self.fleet, launched, removed),
+            in_auto_mode=_changed(self.in_auto_mode, launched_in_auto_mode, removed_in_auto_mode),
         )
 
     def with_fleet(self, fleet: Counter[BilledAs]) -> Self:
@@ -163,14 +163,13 @@ class Bill:
         bill = self
         for instance, alike in positions.items():
             free_slots = self.free_slots(instance)
-            for turn, cost in enumerate(bill._costs_in_turn(instance, len(alike))):
+            costs, bill = bill._costs_in_turn(instance, len(alike))
+            for turn, cost in enumerate(costs):
                 launch = launches[alike[turn]]
                 with_fee = total_of(cost, self.fee(launch)) if launch.auto_mode else cost
                 charges[alike[turn]] = Charge(
                     with_fee, self.pool_filled_by(launch) if turn < free_slots else None
                 )
-            if self.outside.item_of(instance):
-                bill = bill.after(launch=[instance] * len(alike))
         return [charges[position] for position in range(len(launches))]
 
     # One instance
@@ -218,21 +217,23 @@ class Bill:
         alone = Counter({each: count for each, count in self.fleet.items() if not item_of(each)})
         return alone - self.margin.priced_slots
 
-    def _costs_in_turn(self, instance: BilledAs, count: int) -> Sequence[float | None]:
-        """What each of `count` such launches adds to the one before it."""
+    def _costs_in_turn(self, instance: BilledAs, count: int) -> tuple[Sequence[float | None], "Bill"]:
+        """What each of `count` such launches adds to the one before it, and the bill for the next kind."""
         if not self.outside.item_of(instance):
             free = min(count, max(0, self.margin.priced_slots[instance] - self.fleet[instance]))
-            return [SLOT_COST] * free + [self.list_price(instance)] * (count - free)
+            return [SLOT_COST] * free + [self.list_price(instance)] * (count - free), self
 
         @cache
         def bill_with(launches: int) -> Bill:
-            return self.with_fleet(self.fleet + Counter({instance: launches}))
+            return self.after([instance] * launches) if launches else self
 
         known = bisect_left(
             range(1, count + 1), True, key=lambda n: bool(bill_with(n).why_not_comparable(self))
         )
         costs = _steps(lambda n: bill_with(n).priced_total, 0, known) if known else ()
-        return [*(round(cost, _DECIMALS) + 0.0 for cost in costs), *[None] * (count - known)]
+        return [*(round(cost, _DECIMALS) + 0.0 for cost in costs), *[None] * (count - known)], bill_with(
+            count
+        )
 
 
 def _steps(total: Callable[[int], float], first: int, last: int) -> Iterator[float]:
@@ -245,6 +246,15 @@ def _steps(total: Callable[[int], float], first: int, last: int) -> Iterator[flo
         middle = (first + last) // 2
         yield from _steps(total, first, middle)
         yield from _steps(total, middle, last)
+
+
+def _changed(
+    fleet: Counter[BilledAs], launched: Counter[BilledAs], removed: Counter[BilledAs]
+) -> Counter[BilledAs]:
+    """`fleet + launched - removed`, which would walk the whole fleet twice for a change of one instance."""
+    changed = fleet.copy()
+    changed.update(launched)
+    return changed - removed if removed else changed
 
 
 def _split_by_biller(instances: Counter[BilledAs]) -> tuple[Counter[BilledAs], Counter[BilledAs]]:

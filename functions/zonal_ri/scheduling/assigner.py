@@ -8,26 +8,29 @@ That search takes the Compute plans to be full, if they may be. Its launches are
 dearer than slots and Karpenter's own choices, with the plans either free or full.
 """
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from math import floor
 from typing import NamedTuple
 
 import numpy as np
 
 from zonal_ri.accounting.offerings import Offering
-from zonal_ri.errors import ZonalRiError
 from zonal_ri.pricing.bill import Bill
+from zonal_ri.pricing.host_pools import LinearBill
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.money import MICROS
 from zonal_ri.pricing.tariff import Tariff
 from zonal_ri.scheduling.assignment import NO_FALLBACK, UNPRICED_FALLBACK, match_to_slots
 from zonal_ri.scheduling.choices import Choices
+from zonal_ri.scheduling.selection import Pairs, select
 from zonal_ri.solver import Program
 
-# Both in USD an hour.
+# In USD an hour.
 _TIE_BREAK = 1e-5
 _ROUNDING = 1e-7
+_LOSING_A_CLAIM = 2 * NO_FALLBACK  # more than any other NodeClaim could gain by its slot
 
 _SMALL_BATCH = 12
 _MOST_BILLS = 3_000  # that the search of a small batch works out
@@ -85,7 +88,7 @@ class Assigner:
 
     def _wants(self, choices: Choices, free: Sequence[int], held: Mapping[str, int]) -> _Wants:
         if choices.name in held:
-            return _Wants((self._in_slot(choices, held[choices.name]),), 0)
+            return _Wants((self._in_slot(choices, held[choices.name]),), _LOSING_A_CLAIM)
         in_slots = [
             self._in_slot(choices, pool) for pool in np.flatnonzero(choices.pools).tolist() if free[pool]
         ]
@@ -141,23 +144,32 @@ class _Search:
     def _proposal(self) -> dict[_Wants, list[Launch]]:
         """The linear program's answer, less its fractions of a launch."""
         tariff = Tariff.of(self._bill, self._hosts, [host.to_ec2 not in self._most for host in self._hosts])
-        numbers = {host: number for number, host in enumerate(self._hosts)}
         program = Program()
         linear = tariff.add_to(program, tariff.tally(), unit=MICROS, as_a_change=True)
-        columns = {}
-        for wants, count in Counter(self._wants).items():
-            all_placed = program.row(lowest=count, highest=count)
-            for launch in wants.launches:
-                cost = self._penalty(wants, launch) + (linear.cost(numbers[launch]) if launch else 0)
-                entries = linear.entries(numbers[launch]) if launch else {}
-                columns[wants, launch] = program.column(cost, entries | {all_placed: 1})
-        solution = program.solve(relaxed=True, presolve=True)
-        if solution.values is None or not solution.optimal:
-            raise ZonalRiError("the solver failed to choose the launches")
-        proposal: dict[_Wants, list[Launch]] = defaultdict(list)
-        for (wants, launch), column in columns.items():
-            proposal[wants] += [launch] * floor(solution.values[column] + _TIE_BREAK)
+        sizes = Counter(self._wants)
+        groups = list(sizes)
+        pairs = self._pairs(groups, linear)
+        entries = list(map(linear.entries, range(len(self._hosts))))
+        amounts = select(program, list(sizes.values()), entries, pairs)
+
+        proposal: dict[_Wants, list[Launch]] = {wants: [] for wants in groups}
+        for pair in np.flatnonzero(amounts).tolist():
+            host = self._hosts[pairs.launch[pair]]
+            proposal[groups[pairs.group[pair]]] += [host] * floor(amounts[pair] + _TIE_BREAK)
+        placed = np.bincount(pairs.group, amounts, minlength=len(groups))
+        for wants, count in zip(groups, placed.tolist(), strict=True):
+            if None in wants.launches:
+                proposal[wants] += [None] * floor(sizes[wants] - count + _TIE_BREAK)
         return proposal
+
+    def _pairs(self, groups: Sequence[_Wants], linear: LinearBill) -> Pairs:
+        numbers = {host: number for number, host in enumerate(self._hosts)}
+        hosts_by_group = [[numbers[launch] for launch in wants.launches if launch] for wants in groups]
+        group = np.repeat(np.arange(len(groups)), list(map(len, hosts_by_group)))
+        host = np.fromiter(chain.from_iterable(hosts_by_group), dtype=np.int64)
+        host_costs = np.array([linear.cost(numbers[each]) + self._tie_breaks[each] for each in self._hosts])
+        costs_of_none = np.array([wants.cost_of_none for wants in groups])
+        return Pairs(group, host, gain=costs_of_none[group] - host_costs[host])
 
     def _rounded(self, proposal: dict[_Wants, list[Launch]]) -> list[Launch]:
         """A NodeClaim that the fractions leave out takes whatever adds least to the rest."""
@@ -229,4 +241,7 @@ class _Search:
 
 
 def _with(fleet: Counter[BilledAs], launch: Launch) -> Counter[BilledAs]:
-    return fleet + Counter([launch]) if launch else fleet
+    larger = fleet.copy()
+    if launch:
+        larger[launch] += 1
+    return larger

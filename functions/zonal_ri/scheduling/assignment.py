@@ -14,9 +14,10 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from zonal_ri.errors import ZonalRiError
-from zonal_ri.pricing.money import to_micros
+from zonal_ri.pricing.host_pools import Floats, Ints
+from zonal_ri.pricing.money import MICROS
 from zonal_ri.scheduling.choices import Choices
+from zonal_ri.scheduling.selection import Pairs, select
 from zonal_ri.solver import Program
 
 # USD an hour: what a slot is taken to save a NodeClaim with no fallback, or with one of unknown price.
@@ -30,41 +31,41 @@ def match_to_slots(batch: Sequence[Choices], free: Sequence[int], held: Mapping[
     `held` has the pools in which NodeClaims already hold claims. Among equal plans, one that keeps them wins.
     """
     has_room = np.array(free, dtype=int) > 0
+    neediest_first = sorted(batch, key=_need, reverse=True)  # ties keep the batch's order
+    fits = np.array([choices.pools for choices in neediest_first], dtype=bool).reshape(len(batch), len(free))
+    claims, pools = np.nonzero(fits & has_room)
+    if not len(claims):
+        return {}
+    pairs = Pairs(claims, pools, _gains(neediest_first, held, claims, pools))
+    program = Program()
+    in_pools: list[dict[int, float]] = [{program.row(highest=slots): 1} for slots in free]
+    # The linear relaxation of a matching has a whole-number optimum, so no integer search is needed.
+    taken = select(program, [1] * len(batch), in_pools, pairs) > 0.5
+    matched = zip(claims[taken].tolist(), pools[taken].tolist(), strict=True)
+    return {neediest_first[claim].name: pool for claim, pool in matched}
+
+
+def _gains(neediest_first: Sequence[Choices], held: Mapping[str, int], claims: Ints, pools: Ints) -> Floats:
+    """For each pair of a NodeClaim and a pool, which are given by their positions."""
+    claim_count, pool_count = len(neediest_first), len(neediest_first[0].pools)
     # One step of rank outweighs keeping every held claim.
     rank_weight = len(held) + 1
-    highest_gain = (len(batch) + len(free) + 1) * rank_weight
-    has_fees = any(choices.fees is not None for choices in batch)
-    program = Program()
-    pool_rows = [program.row(highest=slots) for slots in free]
-    pairs = []  # the NodeClaim and pool of each column
-    neediest_first = sorted(batch, key=_need, reverse=True)  # ties keep the batch's order
-    for position, choices in enumerate(neediest_first):
-        pools = np.flatnonzero(choices.pools & has_room).tolist()
-        if not pools:
-            continue
-        claim_row = program.row(highest=1)
-        claim_rank = len(batch) - position
-        for pool in pools:
-            pool_rank = len(free) - pool
-            gain: float = (claim_rank + pool_rank) * rank_weight
-            if held.get(choices.name) == pool:
-                gain += 1
-            if has_fees:
-                gain = to_micros(_saving(choices, pool)) + gain / highest_gain
-            program.column(-gain, {claim_row: 1, pool_rows[pool]: 1})
-            pairs.append((choices.name, pool))
-    # The linear relaxation of a matching has a whole-number optimum, so no integer search is needed.
-    solution = program.solve(relaxed=True)
-    if solution.values is None or not solution.optimal:
-        raise ZonalRiError("the solver failed to assign the slots")
-    return dict(pairs[column] for column in np.flatnonzero(solution.values > 0.5))
+    held_pools = np.array([held.get(choices.name, -1) for choices in neediest_first])
+    ranks = (claim_count - claims) + (pool_count - pools)
+    gains: Floats = (ranks * rank_weight + (held_pools[claims] == pools)).astype(float)
+    if all(choices.fees is None for choices in neediest_first):
+        return gains
+    highest_gain = (claim_count + pool_count + 1) * rank_weight
+    savings = np.array([_savings(choices) for choices in neediest_first])
+    return np.asarray(np.round(savings[claims, pools] * MICROS) + gains / highest_gain, dtype=float)
 
 
-def _saving(choices: Choices, pool: int) -> float:
-    fee = 0 if choices.fees is None else float(np.nan_to_num(choices.fees[pool]))
+def _savings(choices: Choices) -> Floats:
+    """What a slot in each pool would save it, in USD an hour."""
+    fees = np.zeros(len(choices.pools)) if choices.fees is None else np.nan_to_num(choices.fees)
     if choices.fallback_cost is None:
-        return (UNPRICED_FALLBACK if choices.fallback else NO_FALLBACK) - fee
-    return choices.fallback_cost - fee
+        return (UNPRICED_FALLBACK if choices.fallback else NO_FALLBACK) - fees
+    return choices.fallback_cost - fees
 
 
 def _need(choices: Choices) -> tuple[bool, bool, float]:

@@ -1,7 +1,6 @@
 """What one NodeClaim can choose between: the RI pools that it fits, and its fallback.
 
-The fallback is what Karpenter would launch for it if there were no RIs. The alternatives are other launches
-that regional RIs or Savings Plans may make cheaper.
+The fallback is what Karpenter would launch for it if there were no RIs.
 """
 
 from collections.abc import Mapping, Sequence
@@ -9,22 +8,21 @@ from dataclasses import dataclass, field, replace
 from functools import cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from zonal_ri.accounting.offerings import Offering
 from zonal_ri.accounting.pools import ON_DEMAND, SPOT
 from zonal_ri.kube.nodepools import NodeClaim
-from zonal_ri.launches.axes import CAPACITY_TYPES, Cell, Mask
+from zonal_ri.launches.axes import CAPACITY_TYPES, Mask
 from zonal_ri.launches.fences import NO_FENCES, POOLS, Fences
 from zonal_ri.launches.fit import Fit, fit, why_not_in_pool
 from zonal_ri.launches.grid import Check, Grid, amounts_at
 from zonal_ri.launches.model import LaunchModel
 from zonal_ri.launches.reservations import ReservedLaunch
 from zonal_ri.pricing.bill import Bill
-from zonal_ri.pricing.discount_arrays import discount_arrays
-from zonal_ri.pricing.discounts import NOTHING
 from zonal_ri.pricing.instances import BilledAs
 from zonal_ri.pricing.price_arrays import Prices
+from zonal_ri.scheduling.alternatives import Alternatives
+from zonal_ri.scheduling.ranking import Ranking
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,7 +66,6 @@ class Chooser:
         self._has_fences = annotated or fences != NO_FENCES
         self._idle = np.array([pool.reserved + pool.withheld > pool.used for pool in pools], dtype=bool)
         self._bill = bill.holding_slots_for([])
-        self._bill_with_plans_full = self._bill.with_plans_full()
         self._pool_cells = [axes.cell(pool.instance_type, pool.zone) for pool in pools]
         # Each pool's index in a flattened grid. One that the catalog lacks gets 0, and never fits.
         self._pool_indexes = np.array(
@@ -84,12 +81,10 @@ class Chooser:
         # Thousands of NodeClaims share a few grids and fallbacks.
         self._pools_billed_like = cache(self._find_pools_billed_like)
         self._fees = cache(self._find_fees)
-        self._best_first = cache(_best_first)
-        self._ranks = cache(lambda grid: self._best_first(grid).argsort())
+        self._ranking = cache(Ranking.of_karpenter)
         self._cost_of = cache(lambda instance: self._bill.cost_of([instance]))
-        self._discounts = cache(lambda grid: discount_arrays(self._bill, axes.shape, grid.billed_as_all()))
-        self._offering = cache(_offering)
-        self._is_discounted = cache(self._find_is_discounted)
+        self._alternatives = cache(lambda grid: Alternatives(self._bill, grid, self._ranking(grid), in_stock))
+        self._offering = cache(Grid.billed_at)
 
     def is_for_sale(self, pool: Offering) -> bool:
         """Whether its instance can be launched without a slot, at a price that we know."""
@@ -101,7 +96,7 @@ class Chooser:
         fitting = self._fit(claim)
         pools = self._pools_billed_like(fitting.grid)
         if pools.any():
-            pools = pools & fitting.allowed.flat[self._pool_indexes]
+            pools = pools & fitting.allowed.take(self._pool_indexes)
         if fenced := self._fenced(claim, fitting.grid, pools):
             pools = pools.copy()
             pools[[pool.pool_id in fenced for pool in self._pools]] = False
@@ -118,7 +113,7 @@ class Chooser:
             fallback=fallback,
             fallback_cost=self._cost_of(fallback) if fallback else None,
             why_no_fallback="" if fallback else fitting.why_nothing(self._in_stock),
-            alternatives=self._alternatives(fitting),
+            alternatives=self._alternatives(fitting.grid).within(fitting.allowed),
         )
         return self._without_dear_slots(choices)
 
@@ -177,37 +172,15 @@ class Chooser:
 
     def _fallback(self, fitting: Fit) -> BilledAs | None:
         launchable = fitting.allowed & self._on_offer
-        candidates = np.flatnonzero(launchable)
-        if not len(candidates):
+        best = self._ranking(fitting.grid).best(launchable)
+        if best is None:
             return None
-        best = candidates[self._ranks(fitting.grid).take(candidates).argmin()]
-        fallback = self._offering(fitting.grid, int(best))
+        fallback = self._offering(fitting.grid, best)
         spot = CAPACITY_TYPES.index(SPOT)
         may_be_spot = fallback.capacity_type != SPOT and launchable[spot].any()
         if may_be_spot and np.isnan(fitting.grid.prices[spot][launchable[spot]]).all():
             self._launches.warn("no Spot price is known for some NodeClaims, so they fall back to On-Demand")
         return fallback
-
-    def _alternatives(self, fitting: Fit) -> tuple[BilledAs, ...]:
-        """Karpenter's choice among the offerings that the same discounts match, for each set of discounts."""
-        grid = fitting.grid
-        discounts = self._discounts(grid)
-        if not discounts.apply_to_any:
-            return ()
-        best_first = self._best_first(grid)
-        launchable = best_first[(fitting.allowed & grid.for_sale & self._in_stock).take(best_first)]
-        if not len(launchable):
-            return ()
-        contests = discounts.contest.take(launchable)
-        firsts = _first_of_each(contests)
-        lowest_rates = [int(rates.take(launchable).argmin()) for rates in discounts.compute_rates]
-        offerings = [self._offering(grid, index) for index in launchable[[*firsts, *lowest_rates]].tolist()]
-        # A fallback that competes for a discount may cost more than its list price, and so more than any.
-        return tuple(offerings if contests[0] else filter(self._is_discounted, offerings))
-
-    def _find_is_discounted(self, offering: BilledAs) -> bool:
-        cost = self._bill_with_plans_full.cost_of([offering.to_ec2])
-        return cost is not None and cost < (self._bill.list_price(offering) or 0) - NOTHING
 
     def _find_pools_billed_like(self, grid: Grid) -> Mask:
         """The pools whose platform and tenancy the grid's nodes have."""
@@ -216,23 +189,3 @@ class Chooser:
             for pool, cell in zip(self._pools, self._pool_cells, strict=True)
         ]
         return np.array(matches, dtype=bool)
-
-
-def _first_of_each(numbers: NDArray[np.intp]) -> list[int]:
-    """Where each of some small numbers first occurs, in the order of the numbers. `np.unique` would sort."""
-    firsts = np.full(numbers.max() + 1, len(numbers))
-    np.minimum.at(firsts, numbers, np.arange(len(numbers)))
-    return list(firsts[firsts < len(numbers)].tolist())
-
-
-def _offering(grid: Grid, index: int) -> BilledAs:
-    """`index` is in the flattened grid."""
-    return grid.billed_as(Cell(*map(int, np.unravel_index(index, grid.axes.shape))))
-
-
-def _best_first(grid: Grid) -> NDArray[np.intp]:
-    """Indexes in the flattened grid: a known price first, then the lower one, Spot and the smaller type."""
-    capacity_types, _, types = np.indices(grid.axes.shape)
-    on_demand = capacity_types == CAPACITY_TYPES.index(ON_DEMAND)
-    keys = (np.isnan(grid.prices), grid.overlaid_prices, on_demand, types)
-    return np.lexsort([key.ravel() for key in reversed(keys)])  # lexsort sorts by its last key first
