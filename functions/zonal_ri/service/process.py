@@ -3,6 +3,7 @@
 import signal
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from queue import SimpleQueue
 from threading import Event, Thread
 
 # How long the work has to tidy up. It may be stuck in a slow request, and a stop must not wait for that.
@@ -14,12 +15,21 @@ _UNDO_SECONDS = 20.0  # Kubernetes allows a pod 30 by default
 def stop_signal() -> Iterator[Event]:
     """An event that SIGINT and SIGTERM set, so that a loop can finish its step and leave."""
     stop = Event()
+    # A handler interrupts the main thread, which may hold the event's lock. A SimpleQueue is safe there.
+    signals: SimpleQueue[bool] = SimpleQueue()
+
+    def relay() -> None:
+        if signals.get():
+            stop.set()
+
+    Thread(target=relay, name="signals", daemon=True).start()
     handlers = {}
     for number in (signal.SIGINT, signal.SIGTERM):
-        handlers[number] = signal.signal(number, lambda *_: stop.set())
+        handlers[number] = signal.signal(number, lambda *_: signals.put(True))
     try:
         yield stop
     finally:
+        signals.put(False)  # ends the relay
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
