@@ -1,24 +1,28 @@
-"""Changes to moto that more than halve a sweep's time. None changes an answer."""
+"""Changes to moto that more than halve a sweep's time. None changes what is written or refused."""
 
 import json
 from base64 import b64encode
+from functools import cache, lru_cache
 from typing import Any
 
-from moto import backends
 from moto.core.responses import ActionResult
 from moto.dynamodb import responses
-from moto.dynamodb.parsing import validators
+from moto.dynamodb.parsing import ast_nodes, validators
 
 _WITH_ITEMS = {"GetItem", "Query", "Scan", "UpdateItem"}
-_MODULES = tuple(backends.list_of_moto_modules())
 
 
+@cache  # so that it runs once, however many sandboxes a process makes
 def install() -> None:
     responses.DynamoResult.execute_result = _execute_result  # type: ignore[method-assign]
     # It copies each expression's tree before it edits it, though it parsed that tree for this call alone.
     validators.deepcopy = lambda tree: tree  # type: ignore
-    # It lists its own folders for each request.
-    backends.list_of_moto_modules = lambda: _MODULES
+    # It repeats these two checks at every node of the tree, though the root's covers the rest.
+    counts, paths = validators.ActionCountValidator, validators.OverlappingPathsValidator
+    counts.traverse, paths.traverse = counts.verify_action_counts, paths.check_for_overlapping_paths
+    # It asks at every node which kinds of node a check is for, and works that out again each time.
+    check = ast_nodes.DepthFirstTraverser  # type: ignore[attr-defined]
+    check.nodes_to_be_processed = lru_cache(1)(check.nodes_to_be_processed)
 
 
 def _execute_result(self: ActionResult, context: Any) -> Any:

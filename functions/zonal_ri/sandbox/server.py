@@ -13,7 +13,7 @@ from typing import Any, Self
 import boto3
 from botocore.config import Config
 from moto.backends import get_backend
-from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
 
@@ -67,7 +67,7 @@ class Sandbox:
         # moto recurses over an expression's clauses, and a gang's write has hundreds.
         sys.setrecursionlimit(max(sys.getrecursionlimit(), _DEEPEST_RECURSION))
         quick_moto.install()
-        self._moto = DomainDispatcherApplication(create_backend_app)
+        self._moto_apps = cache(create_backend_app)
         # moto's conditional writes are not atomic: without this, racing claims would over-grant.
         self._moto_lock = Lock()
         self._session = boto3.Session("sandbox", "sandbox")
@@ -110,8 +110,7 @@ class Sandbox:
         return self._session.client(service, region, endpoint_url=self.url, config=config)
 
     def _serve(self, environ: Any, start_response: Any) -> Iterable[bytes]:
-        signature = _SIGNATURE.search(environ.get("HTTP_AUTHORIZATION", ""))
-        access_key, service = signature.groups() if signature else ("", "")
+        access_key, service = _key_and_service(environ)
         caller = self.organization.holder_of(access_key)
         if service == "ec2":
             return ec2_wire.answer(caller.api, Request(environ))(environ, start_response)
@@ -128,3 +127,14 @@ class Sandbox:
             return Response("The zonal-ri sandbox does not serve that.\n", 400)(environ, start_response)
         with self._moto_lock:
             return list(self._moto(environ, start_response))
+
+    def _moto(self, environ: Any, start_response: Any) -> Iterable[bytes]:
+        """moto's own dispatcher would list its folders for each request, to find the same service."""
+        _, service = _key_and_service(environ)
+        return self._moto_apps(service)(environ, start_response)
+
+
+def _key_and_service(environ: Any) -> tuple[str, str]:
+    """Both are empty if the request is not signed."""
+    signature = _SIGNATURE.search(environ.get("HTTP_AUTHORIZATION", ""))
+    return (signature[1], signature[2]) if signature else ("", "")
