@@ -9,15 +9,11 @@ from harness.market import NOW
 from zonal_ri.accounting.history import DAY, KEPT_DAYS, Day, Reading, Survey, midnight_before
 from zonal_ri.accounting.times import iso, to_millis
 from zonal_ri.accounting.users import Use, User
-from zonal_ri.inputs.opening import choose_inputs
-from zonal_ri.inputs.options import CommitmentOptions
 from zonal_ri.ledger.history import DayItem, save_day
 from zonal_ri.ledger.table import Table
-from zonal_ri.sandbox.bill_rows import BillFormat
 from zonal_ri.sandbox.catalog import every_instance_type
 from zonal_ri.sandbox.ec2 import Ec2Model
 from zonal_ri.sandbox.ec2_api import Ec2Api
-from zonal_ri.sandbox.past_bill import bill_of
 from zonal_ri.sandbox.server import TABLE
 
 SEED = 21
@@ -96,10 +92,3 @@ def write_history(sandbox, pool_ids):
             Survey(last, last + 300_000, readings)
         )
         save_day(table, DayItem(day, {}), {})
-
-
-def write_bill(folder):
-    """Of the sandbox that the environment names."""
-    options = CommitmentOptions(organization=True)
-    inputs = choose_inputs([], options, region=None, now=datetime.now(UTC), note=lambda line: None)
-    bill_of(inputs.organization, inputs.now).deliver(folder, BillFormat.CUR2)

@@ -16,7 +16,9 @@ from typing import NamedTuple
 from benchmarks import command_inputs
 from harness.market import NOW, catalog
 from harness.world import DATA
+from zonal_ri.cli.sandbox import write_sample_bill
 from zonal_ri.sandbox.account import populate
+from zonal_ri.sandbox.bill_rows import BillFormat
 from zonal_ri.sandbox.pipeline import Pipeline
 from zonal_ri.sandbox.server import TABLE, Sandbox, client_environment
 
@@ -101,7 +103,7 @@ def _on_the_sample_accounts(folder):
         yield _table("explain, a pool", "explain", _POOL)
         yield _table("bill --organization", "bill", "--organization")
         yield _table("doctor", "doctor")
-        command_inputs.write_bill(folder / "bill")
+        write_sample_bill(sandbox, folder / "bill", BillFormat.CUR2)
         yield _table("audit, the sandbox's bill", "audit", "-f", folder / "bill")
         yield _table("renewals, the sandbox's bill", "renewals", "-f", folder / "bill")
 

@@ -10,19 +10,11 @@ from zonal_ri.billing.audit import compare
 from zonal_ri.billing.commitments import Commitment
 from zonal_ri.billing.pool_days import PoolDay, pool_days
 from zonal_ri.billing.report import Report
-from zonal_ri.cli.bill_options import (
-    AthenaOutput,
-    AthenaTable,
-    BillFiles,
-    BillSource,
-    Since,
-    Until,
-    Workgroup,
-)
+from zonal_ri.cli.bill_options import BillSource, with_bill_source
 from zonal_ri.cli.commitment_options import NoSharing, accounts_not_sharing
 from zonal_ri.cli.history_statement import dollars
 from zonal_ri.cli.ledger_history import LedgerHistory
-from zonal_ri.cli.options import Format, Output, Region, TableName
+from zonal_ri.cli.options import Format, Output, TableName
 from zonal_ri.cli.output import print_json, say, say_wrapped, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.cli.tables import print_table
@@ -35,38 +27,24 @@ _MOST_ROWS = 20
 _NOT_HOURLY = "the bill is by the day or the month, so no hour can be compared: create an hourly one"
 
 
+@with_bill_source
 def audit(
-    files: BillFiles = None,
-    athena: AthenaTable = None,
-    workgroup: Workgroup = "primary",
-    athena_output: AthenaOutput = None,
-    since: Since = None,
-    until: Until = None,
+    source: BillSource,
     no_sharing: NoSharing = None,
     summary: Annotated[
         bool, typer.Option("--summary", help="Print only what holds no id or tag, for a bug report.")
     ] = False,
     table: TableName = None,
-    region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
     """With --table, it sets the ledger's history beside the bill too."""
-    source = BillSource(
-        files=files or [],
-        athena=athena,
-        workgroup=workgroup,
-        athena_output=athena_output,
-        since=since,
-        until=until,
-        region=region,
-    )
     if not source.is_given:
         raise InputError("no bill was given: pass its file, folder or S3 prefix with -f, or --athena")
     not_sharing = accounts_not_sharing(no_sharing)
     report = source.read()
     comparison = compare(report, not_sharing, note)
     warnings = [*report.warnings, *[_NOT_HOURLY] * (not report.is_hourly)]
-    days = _beside_the_ledger(report, table, region) if table else None
+    days = _beside_the_ledger(report, table, source.region) if table else None
     warn(warnings)
     found: Fields = {
         "format": report.format,

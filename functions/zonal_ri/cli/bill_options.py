@@ -13,7 +13,8 @@ import typer
 from zonal_ri.billing.athena import Athena
 from zonal_ri.billing.query import Months
 from zonal_ri.billing.report import Report
-from zonal_ri.cli.options import needs_extra
+from zonal_ri.cli.option_groups import option_group
+from zonal_ri.cli.options import Region, needs_extra
 from zonal_ri.cli.output import warn
 from zonal_ri.cli.streams import note
 from zonal_ri.errors import InputError
@@ -43,13 +44,15 @@ _EXPORT_SUFFIXES = (".json", ".yaml", ".yml")
 
 @dataclass(frozen=True, kw_only=True)
 class BillSource:
-    files: Sequence[str]
-    athena: str | None
-    workgroup: str
-    athena_output: str | None
-    since: str | None
-    until: str | None
-    region: str | None
+    """Its fields are the commands' options."""
+
+    files: BillFiles = None
+    athena: AthenaTable = None
+    workgroup: Workgroup = "primary"
+    athena_output: AthenaOutput = None
+    since: Since = None
+    until: Until = None
+    region: Region = None
 
     def __post_init__(self) -> None:
         for flag, month in (("--since", self.since), ("--until", self.until)):
@@ -72,7 +75,7 @@ class BillSource:
 
     @cached_property
     def exports(self) -> Exports:
-        found = load(path for path in self.files if _is_an_export(path) and not _is_a_manifest(path))
+        found = load(path for path in self.files or () if _is_an_export(path) and not _is_a_manifest(path))
         warn(found.warnings)
         return found
 
@@ -91,8 +94,11 @@ class BillSource:
     @cached_property
     def _bills(self) -> list[str]:
         """A manifest stands for its folder."""
-        paths = [str(Path(path).parent) if _is_a_manifest(path) else path for path in self.files]
+        paths = [str(Path(path).parent) if _is_a_manifest(path) else path for path in self.files or ()]
         return [path for path in paths if not _is_an_export(path)]
+
+
+with_bill_source = option_group("source", BillSource)
 
 
 def _is_a_manifest(path: str) -> bool:

@@ -1,12 +1,10 @@
 """The flags that say which commitments, and whose, a command reads."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
+from zonal_ri.cli.option_groups import option_group
 from zonal_ri.inputs.options import CommitmentOptions
 from zonal_ri.inventory.commitment_records import account_id
 from zonal_ri.inventory.listings import naming
@@ -15,27 +13,6 @@ NoSharing = Annotated[
     list[str] | None,
     typer.Option("--no-sharing", metavar="ACCOUNT", help="An account that shares no discounts. Repeatable."),
 ]
-
-
-def with_commitments(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the flags of `_commitment_flags`, which it gets as its `commitments` argument.
-
-    Typer has no option groups, so the flags take that argument's place in the signature that Typer reads.
-    """
-    flags = inspect.signature(_commitment_flags).parameters
-    parameters: list[inspect.Parameter] = []
-    for parameter in inspect.signature(command).parameters.values():
-        parameters += flags.values() if parameter.name == "commitments" else [parameter]
-
-    @wraps(command)
-    def run(**arguments: Any) -> None:
-        given = {name: arguments.pop(name) for name in flags}
-        command(**arguments, commitments=_commitment_flags(**given))
-
-    keywords = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
-    run.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
 
 
 def _commitment_flags(
@@ -69,6 +46,9 @@ def _commitment_flags(
         compute_plans_elsewhere=compute_plans_elsewhere,
         account=None if account is None else _read_account("--account", account),
     )
+
+
+with_commitments = option_group("commitments", _commitment_flags)
 
 
 def accounts_not_sharing(given: list[str] | None) -> frozenset[str]:

@@ -17,18 +17,10 @@ from zonal_ri.billing.report import Report
 from zonal_ri.billing.whole_bill import WholeBill
 from zonal_ri.billing.worth import DAYS, Forecast, Slots
 from zonal_ri.catalog.pool_prices import pool_prices
-from zonal_ri.cli.bill_options import (
-    AthenaOutput,
-    AthenaTable,
-    BillFiles,
-    BillSource,
-    Since,
-    Until,
-    Workgroup,
-)
+from zonal_ri.cli.bill_options import BillSource, with_bill_source
 from zonal_ri.cli.commitment_options import NoSharing, accounts_not_sharing
 from zonal_ri.cli.ledger_history import LedgerHistory, Stretch
-from zonal_ri.cli.options import Format, Output, Region, TableName
+from zonal_ri.cli.options import Format, Output, TableName
 from zonal_ri.cli.output import print_json, say, say_wrapped, warn
 from zonal_ri.cli.streams import note
 from zonal_ri.errors import AwsError, InputError, ZonalRiError
@@ -39,31 +31,17 @@ _OLD = timedelta(days=45)
 _MOST_SHOWN = 20
 
 
+@with_bill_source
 def renewals(
-    files: BillFiles = None,
-    athena: AthenaTable = None,
-    workgroup: Workgroup = "primary",
-    athena_output: AthenaOutput = None,
-    since: Since = None,
-    until: Until = None,
+    source: BillSource,
     no_sharing: NoSharing = None,
     ask_prices: Annotated[
         bool, typer.Option("--ask-prices", help="Ask EC2 what it sells now, though the bill is in files.")
     ] = False,
     table: TableName = None,
-    region: Region = None,
     output: Output = Format.TABLE,
 ) -> None:
     """It reads AWS's bill, the ledger, or both. It prints commands, and buys nothing."""
-    source = BillSource(
-        files=files or [],
-        athena=athena,
-        workgroup=workgroup,
-        athena_output=athena_output,
-        since=since,
-        until=until,
-        region=region,
-    )
     if not (source.is_given or table):
         raise InputError(
             "nothing to judge by: pass AWS's bill with -f or --athena, or the ledger with --table"
@@ -73,12 +51,12 @@ def renewals(
         holdings, forecast = _by_the_bill(source, accounts_not_sharing(no_sharing), warnings)
         try:
             if table:
-                ledger = LedgerHistory.open(table, region)
+                ledger = LedgerHistory.open(table, source.region)
                 forecast = _with_steering(forecast, holdings, _last_weeks(ledger), warnings)
         except ZonalRiError as error:
             warnings.append(f"the ledger was not read, so steered work counts at its list price: {error}")
     else:
-        holdings, forecast = _by_the_ledger(source, LedgerHistory.open(table, region), warnings)
+        holdings, forecast = _by_the_ledger(source, LedgerHistory.open(table, source.region), warnings)
 
     on_sale = offers.listed(source.exports.parse(offers.LISTING, offers.offers_in))
     if not source.exports.has(offers.LISTING) and (ask_prices or source.is_in_aws or not source.is_given):

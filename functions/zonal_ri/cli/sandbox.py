@@ -81,7 +81,7 @@ def sandbox(
         else:
             _load_samples(aws, clock, with_a_past=reconcile)
         if write_bill:
-            _write_bill(aws, write_bill, bill_format)
+            write_sample_bill(aws, write_bill, bill_format)
         pipeline = Pipeline(aws) if reconcile else None
         if pipeline:
             pipeline.show_as_a_stack()
@@ -134,7 +134,7 @@ def _is_free_for_a_bill(folder: Path) -> bool:
     )
 
 
-def _write_bill(aws: "Sandbox", folder: Path, style: BillFormat) -> None:
+def write_sample_bill(aws: "Sandbox", folder: Path, style: BillFormat) -> None:
     from zonal_ri.sandbox.past_bill import bill_of
 
     os.environ["AWS_ENDPOINT_URL"] = aws.url

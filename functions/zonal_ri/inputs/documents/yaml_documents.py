@@ -2,6 +2,9 @@
 
 They are built straight from libyaml's events. `yaml.load` first builds a tree of nodes with their positions,
 which takes many times the memory of the values, and it puts no bound on nesting or on aliases.
+
+No other library will do. ruamel.yaml, yaml-rs and py-yaml12 read YAML 1.2, where `yes` and `0755` do not mean
+what they do to Kubernetes. ryaml and rapidyaml keep the last of two equal keys, and so lose half of a file.
 """
 
 from collections.abc import Iterator
