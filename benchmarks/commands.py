@@ -25,6 +25,7 @@ from zonal_ri.sandbox.server import TABLE, Sandbox, client_environment
 CATALOG_FOLDER = DATA / "catalog"
 _MOST_RUNS = 9
 _SECONDS_FOR_EACH = 3
+_NOT_AS_A_USER_HAS_IT = ("PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED")
 _POOL = "us-east-1a/g5.xlarge/linux-unix/default"
 
 _QUERY = f"""
@@ -142,8 +143,7 @@ def _command(*arguments, **variables):
 
 
 def _python(*arguments, **variables):
-    # With bytecode, as an installed wheel has it.
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    environment = {name: value for name, value in os.environ.items() if name not in _NOT_AS_A_USER_HAS_IT}
     costs = []
     while len(costs) < _MOST_RUNS and sum(cost.seconds for cost in costs) < _SECONDS_FOR_EACH:
         costs.append(_once([sys.executable, *arguments], environment | variables))

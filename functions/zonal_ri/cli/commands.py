@@ -54,6 +54,11 @@ class _LazyGroup(TyperGroup):
         stubs = {name: TyperCommand(name, short_help=summary) for name, summary in self.summaries.items()}
         self.commands = {**stubs, **self.commands}
 
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if ctx.resilient_parsing and not args:
+            return []  # a command's name is being completed, and Typer would load pydantic for the defaults
+        return super().parse_args(ctx, args)
+
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
         name, command, rest = super().resolve_command(ctx, args)
         if name not in self.summaries:
