@@ -1,5 +1,6 @@
 """Ctrl-C, a full disk and a closed pipe end every command with a status, and leak no claim."""
 
+import gc
 import os
 import random
 import signal
@@ -196,3 +197,13 @@ def test_ctrl_c_stops_the_solver(monkeypatch):
     finally:
         signal.signal(signal.SIGINT, before)
     assert statuses.get(timeout=90) == highspy.HighsModelStatus.kInterrupt
+
+
+@pytest.mark.parametrize(("command", "collects"), [("metrics --once", True), ("offerings", False)])
+def test_garbage_is_collected_in_a_command_that_may_run_for_long(world, cli, monkeypatch, command, collects):
+    world.reserve(1)
+    seen = set()
+    open_table = Ledger.__init__
+    monkeypatch.setattr(Ledger, "__init__", lambda *a, **k: seen.add(gc.isenabled()) or open_table(*a, **k))
+    assert cli(*command.split(), "--table", TABLE).status == 0
+    assert (seen, gc.isenabled()) == ({collects}, True)

@@ -1,5 +1,6 @@
 """Every command. Its module is imported only when it is run, since most take far longer than Typer does."""
 
+import gc
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -8,7 +9,6 @@ from typer.core import TyperCommand, TyperGroup
 from typer.main import get_command
 
 from zonal_ri.cli.ending import nothing_to_undo
-from zonal_ri.collector import collector_paused
 
 # Each is the function of that name, in the module of that name. Its docstring is the rest of its help.
 COMMANDS = {
@@ -63,8 +63,8 @@ class _LazyGroup(TyperGroup):
         name, command, rest = super().resolve_command(ctx, args)
         if name not in self.summaries:
             return name, command, rest
-        if name not in _LONG_RUNNING:
-            ctx.with_resource(collector_paused())
+        if name in _LONG_RUNNING:
+            gc.enable()  # `main` has paused it
         return name, _load(name, self.summaries[name]), rest
 
 
