@@ -112,6 +112,10 @@ def test_a_repair_keeps_a_field_that_a_later_release_has_added_since_it_read_the
     assert history.run(1_076_444)["writes beside later fields"]
 
 
+def test_a_retry_does_not_bring_back_a_claim_that_another_caller_has_launched_with():
+    assert history.run(3_004_835)["launches by a second holder"]
+
+
 def test_a_slow_sweep_does_not_take_a_deleted_header_to_mean_that_it_is_the_latest():
     assert history.run(1_090_900)["damaged headers"]
 

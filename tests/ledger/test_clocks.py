@@ -224,7 +224,9 @@ def test_a_throttled_claim_backs_off_with_jitter(account, code):
     requests = failing(account, code, times=3)
     assert ledger.claim(POOL, "job")
     assert pauses == pytest.approx([0.05, 0.05, 0.02])
-    assert requests == [requests[0]] * 4
+    offered = [request["ExpressionAttributeValues"][":claim"]["M"] for request in requests]
+    assert len({claim.pop("token")["S"] for claim in offered}) == 4
+    assert requests == [requests[0]] * 4  # in all else
 
 
 def test_a_throttled_release_backs_off_too(account):

@@ -267,8 +267,8 @@ SAFEGUARDS = {
     "a second attempt has its own token": Safeguard(
         1421,
         Request.lease,
-        "setdefault(expires_at, token)",
-        "setdefault(0, token)",
+        "self.tokens.add(token)",
+        "token = min(self.tokens or {token}); self.tokens.add(token)",
         also=(claims.remove_where, "(name, lease) for", "(name, lease._replace(expires_at=10**14)) for"),
     ),
     "a claim is re-dated only on a fresh pool": Safeguard(

@@ -35,13 +35,13 @@ class Request:
     count: int
     holder: str
     named_by_caller: bool  # such a holder may have been given the claim before, and be launching
-    tokens: dict[int, str] = field(default_factory=dict)  # those that we have offered, by expiry
+    tokens: set[str] = field(default_factory=set)  # those that we have offered
 
     def lease(self, now: int) -> items.Lease:
-        """A later lease has a new token, because someone may be about to remove the earlier by its own."""
-        expires_at = now + self.ttl // MILLISECOND
+        """Each has a new token. An earlier one may be about to be removed, or be on an instance already."""
         token = gangs.new_token(self.count) if self.count > 1 else secrets.token_hex(12)
-        return items.Lease(self.tokens.setdefault(expires_at, token), expires_at)
+        self.tokens.add(token)
+        return items.Lease(token, now + self.ttl // MILLISECOND)
 
     def claim(self, token: str) -> Claim:
         return Claim(self.pool_id, self.claim_id, token, holder=self.holder)
@@ -60,7 +60,7 @@ class Claimer:
         if not self.server_clock.corrected_since(correction):
             return first
         # We asked with the wrong time, so neither a grant nor a refusal can stand as it is.
-        is_ours = first and first.token in request.tokens.values()
+        is_ours = first and first.token in request.tokens
         if first and is_ours and (redated := self.backoff.run(lambda: self._redate(request, first))):
             return redated
         second = self.backoff.run(lambda: self._claim(request))
