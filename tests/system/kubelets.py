@@ -47,7 +47,7 @@ class Kubelets:
     def running(self, threads):
         with ExitStack() as stack:
             for kind in self._seen:
-                stack.enter_context(threads.repeating(partial(self._follow, kind), 0, blocks=True))
+                stack.enter_context(threads.repeating(partial(self._follow, kind), 0.05, blocks=True))
             stack.enter_context(threads.repeating(self._step, 0.05))
             try:
                 yield self
@@ -62,10 +62,10 @@ class Kubelets:
         self._booted.add(instance_id)
 
     def _follow(self, kind):
-        pages = list(self._api.pages(kind))
-        self._seen[kind] = {item["metadata"]["uid"]: item for page in pages for item in page.items}
-        version = pages[0].version
         try:
+            pages = list(self._api.pages(kind))
+            self._seen[kind] = {item["metadata"]["uid"]: item for page in pages for item in page.items}
+            version = pages[0].version
             while not self._stopped:
                 for event, item in self._api.watch(kind, version):
                     if self._stopped:
@@ -74,7 +74,8 @@ class Kubelets:
                     if event != "BOOKMARK":
                         self._note(event, item)
         except KubernetesError as error:
-            if error.status != HTTPStatus.GONE:
+            # A new API server answers 429 until its cache of the kind has filled.
+            if error.status not in (HTTPStatus.GONE, HTTPStatus.TOO_MANY_REQUESTS):
                 raise
 
     def _note(self, event, item):
