@@ -1,5 +1,7 @@
 """The choice between Spot and On-Demand, and what a NodePool's limits do to the choice of a slot."""
 
+from dataclasses import replace
+
 import pytest
 
 from harness import objects
@@ -46,3 +48,12 @@ def test_a_large_slot_never_takes_a_nodepool_over_its_limit(limit, in_large_slot
     filled = [each.instance_type for each in plan.placements if each.pool_id]
     assert (len(plan.placements), sorted(filled)) == (3, ["m5.4xlarge"] * in_large_slots + ["m5.large"])
     assert ["limits" in each.reason for each in plan.held_back] == [True] * (in_large_slots < 2)
+
+
+@pytest.mark.parametrize(
+    "lacking", [{"zone_ids": {}, "offered": None}, {"types": {}}], ids=["zones", "types"]
+)
+def test_a_catalog_with_no_offering_places_nothing_and_says_so(lacking):
+    catalog = replace(Catalog.from_exports(exports.of(objects.catalog(PRICES))), **lacking)
+    (unplaced,) = place(Manifests.parse([node_claim("c", ON_DEMAND)]), catalog).unplaced
+    assert "the catalog has no offering" in unplaced.reason

@@ -32,8 +32,9 @@ class Ranking:
         return type(self)(self.best_first[values.take(self.best_first).argsort(kind="stable")])
 
     def best(self, allowed: Mask) -> int | None:
-        best = int((self._scores * allowed.ravel()).argmax())
-        return best if allowed.flat[best] else None
+        if not allowed.any():
+            return None
+        return int((self._scores * allowed.ravel()).argmax())
 
 
 class GroupRanking:
