@@ -231,9 +231,8 @@ class Bill:
             range(1, count + 1), True, key=lambda n: bool(bill_with(n).why_not_comparable(self))
         )
         costs = _steps(lambda n: bill_with(n).priced_total, 0, known) if known else ()
-        return [*(round(cost, _DECIMALS) + 0.0 for cost in costs), *[None] * (count - known)], bill_with(
-            count
-        )
+        rounded = [round(cost, _DECIMALS) + 0.0 for cost in costs]
+        return [*rounded, *[None] * (count - known)], bill_with(count)
 
 
 def _steps(total: Callable[[int], float], first: int, last: int) -> Iterator[float]:

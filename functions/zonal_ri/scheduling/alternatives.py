@@ -14,8 +14,11 @@ from zonal_ri.scheduling.ranking import GroupRanking, Ranking
 class Alternatives:
     """For the NodeClaims of one grid."""
 
-    def __init__(self, bill: Bill, grid: Grid, ranking: Ranking, in_stock: Mask) -> None:
+    def __init__(
+        self, bill: Bill, bill_with_plans_full: Bill, grid: Grid, ranking: Ranking, in_stock: Mask
+    ) -> None:
         self._bill = bill
+        self._bill_with_plans_full = bill_with_plans_full
         self._ranking = ranking
         self._for_sale = grid.for_sale & in_stock
         self._discounts = discount_arrays(bill, grid.axes.shape, grid.billed_as_all())
@@ -45,10 +48,6 @@ class Alternatives:
     @cached_property
     def _by_compute_rate(self) -> list[Ranking]:
         return [self._ranking.by(rates) for rates in self._discounts.compute_rates]
-
-    @cached_property
-    def _bill_with_plans_full(self) -> Bill:
-        return self._bill.with_plans_full()
 
     def _find_is_discounted(self, index: int) -> bool:
         offering = self._offering(index)

@@ -66,6 +66,7 @@ class Chooser:
         self._has_fences = annotated or fences != NO_FENCES
         self._idle = np.array([pool.reserved + pool.withheld > pool.used for pool in pools], dtype=bool)
         self._bill = bill.holding_slots_for([])
+        plans_full = self._bill.with_plans_full()
         self._pool_cells = [axes.cell(pool.instance_type, pool.zone) for pool in pools]
         # Each pool's index in a flattened grid. One that the catalog lacks gets 0, and never fits.
         self._pool_indexes = np.array(
@@ -83,7 +84,9 @@ class Chooser:
         self._fees = cache(self._find_fees)
         self._ranking = cache(Ranking.of_karpenter)
         self._cost_of = cache(lambda instance: self._bill.cost_of([instance]))
-        self._alternatives = cache(lambda grid: Alternatives(self._bill, grid, self._ranking(grid), in_stock))
+        self._alternatives = cache(
+            lambda grid: Alternatives(self._bill, plans_full, grid, self._ranking(grid), in_stock)
+        )
         self._offering = cache(Grid.billed_at)
 
     def is_for_sale(self, pool: Offering) -> bool:
